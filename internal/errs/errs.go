@@ -1,0 +1,22 @@
+// Package errs holds the kinds of failure that cross every layer on their way
+// to the user. Package perkv exports and documents them.
+package errs
+
+import "errors"
+
+// The kinds of failure, for errors.Is.
+var (
+	ErrNotFound       = errors.New("key not found")
+	ErrKeyExists      = errors.New("key already exists")
+	ErrConflict       = errors.New("transaction conflict")
+	ErrSnapshotTooOld = errors.New("snapshot too old")
+	ErrEmptyKey       = errors.New("key is empty")
+	ErrTooLarge       = errors.New("too large")
+	ErrReadOnly       = errors.New("read-only")
+	ErrTxnDone        = errors.New("transaction already finished")
+	ErrClosed         = errors.New("database is closed")
+	ErrInUse          = errors.New("directory is in use")
+	ErrDiskFull       = errors.New("disk is full")
+	ErrCorrupt        = errors.New("data is corrupt")
+	ErrUndetermined   = errors.New("outcome unknown")
+)

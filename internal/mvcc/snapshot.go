@@ -1,0 +1,34 @@
+package mvcc
+
+import (
+	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// A Snapshot is the three families, key by key. The versions and values that it
+// returns are the caller's own; lock entries are shared and must not be changed.
+type Snapshot interface {
+	// Lock returns the key's lock entry, or nil.
+	Lock(key []byte) (*codec.LockEntry, error)
+	// Version sets v to the key's newest write record at or below ts, or to the
+	// zero Version.
+	Version(key []byte, ts tso.Timestamp, v *codec.Version) error
+	// Value returns the long value written by a transaction. Its absence is
+	// corruption.
+	Value(key []byte, startTS tso.Timestamp) ([]byte, error)
+	// MaybeWritten is a shortcut: false means that the key has no write record
+	// at or above ts.
+	MaybeWritten(key []byte, ts tso.Timestamp) bool
+}
+
+// A RangeSnapshot can also be walked in key order. A visitor may use the
+// snapshot, must not keep its arguments, and returns false to stop.
+type RangeSnapshot interface {
+	Snapshot
+	// Locks visits the lock entries in a span.
+	Locks(s span.Span, reverse bool, visit func(key []byte, e *codec.LockEntry) bool) error
+	// Versions visits each key in a span with its newest write record at or
+	// below ts, if it has one.
+	Versions(s span.Span, reverse bool, ts tso.Timestamp, visit func(key []byte, v *codec.Version) bool) error
+}

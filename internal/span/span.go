@@ -1,0 +1,82 @@
+// Package span describes ranges of user keys.
+package span
+
+import (
+	"bytes"
+	"slices"
+)
+
+// A Span is the keys in [Start, End). An empty End is unbounded, so the zero
+// Span holds every key.
+type Span struct{ Start, End []byte }
+
+// Point returns the span that holds only key.
+func Point(key []byte) Span { return Closed(key, key) }
+
+// Closed returns the span from first to last, both included.
+func Closed(first, last []byte) Span { return Span{first, Next(last)} }
+
+// Next returns, in a new slice, the smallest key greater than key.
+func Next(key []byte) []byte { return slices.Concat(key, []byte{0}) }
+
+// Clone returns a copy of s that shares no bytes with it.
+func (s Span) Clone() Span { return Span{bytes.Clone(s.Start), bytes.Clone(s.End)} }
+
+// Empty reports whether s holds no key.
+func (s Span) Empty() bool { return !s.EndsAfter(s.Start) }
+
+// EndsAfter reports whether key is below the end of s.
+func (s Span) EndsAfter(key []byte) bool { return len(s.End) == 0 || bytes.Compare(key, s.End) < 0 }
+
+// Contains reports whether key is in s.
+func (s Span) Contains(key []byte) bool { return bytes.Compare(s.Start, key) <= 0 && s.EndsAfter(key) }
+
+// Overlaps reports whether some key is in both spans.
+func (s Span) Overlaps(o Span) bool { return !s.Intersect(o).Empty() }
+
+// Intersect returns the keys that are in both spans.
+func (s Span) Intersect(o Span) Span {
+	if bytes.Compare(o.Start, s.Start) > 0 {
+		s.Start = o.Start
+	}
+	if len(o.End) > 0 && s.EndsAfter(o.End) {
+		s.End = o.End
+	}
+	return s
+}
+
+// Hull returns the smallest span that holds both spans.
+func (s Span) Hull(o Span) Span {
+	if bytes.Compare(o.Start, s.Start) < 0 {
+		s.Start = o.Start
+	}
+	if len(s.End) > 0 && o.EndsAfter(s.End) {
+		s.End = o.End
+	}
+	return s
+}
+
+// Cut divides s at key, for a scan that has just passed key: done holds key
+// and everything scanned before it. Neither result shares bytes with key.
+func (s Span) Cut(key []byte, reverse bool) (done, rest Span) {
+	if !reverse {
+		next := Next(key)
+		return Span{s.Start, next}, Span{next, s.End}
+	}
+	if len(key) == 0 {
+		return s, None
+	}
+	key = bytes.Clone(key)
+	return Span{key, s.End}, Span{s.Start, key}
+}
+
+// None is a span that holds no key.
+var None = Span{[]byte{0}, []byte{0}}
+
+// Compare orders two keys as a scan in the given direction meets them.
+func Compare(a, b []byte, reverse bool) int {
+	if reverse {
+		return bytes.Compare(b, a)
+	}
+	return bytes.Compare(a, b)
+}
