@@ -72,6 +72,12 @@ func (e *LockEntry) WithShared(l *Lock) *LockEntry {
 	return set
 }
 
+// MayBePessimistic reports, without decoding it, whether an encoded entry can
+// hold a pessimistic lock.
+func MayBePessimistic(b []byte) bool {
+	return len(b) > 0 && (b[0] == sharedSetType || Kind(b[0]) == KindPessimistic)
+}
+
 // Append appends the entry's encoding to dst.
 func (e *LockEntry) Append(dst []byte) []byte {
 	if !e.Shared {

@@ -9,6 +9,7 @@ var (
 	ErrNotFound       = errors.New("key not found")
 	ErrKeyExists      = errors.New("key already exists")
 	ErrConflict       = errors.New("transaction conflict")
+	ErrDeadlock       = errors.New("deadlock")
 	ErrSnapshotTooOld = errors.New("snapshot too old")
 	ErrEmptyKey       = errors.New("key is empty")
 	ErrTooLarge       = errors.New("too large")

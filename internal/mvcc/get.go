@@ -2,7 +2,6 @@ package mvcc
 
 import (
 	"bytes"
-	"slices"
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/tso"
@@ -32,17 +31,12 @@ type Read struct {
 	// Provisional lets the store answer from commits that are ordered but not yet
 	// durable. The reader must then wait for them before it acts on the answer.
 	Provisional bool
-	// Known is what the reader has learned of the transactions whose locks it met.
-	Known *Verdicts
-}
+	// Judge, if set, is asked about a lock before it blocks the read.
+	Judge Judge
 
-// Verdicts lists transactions, by start timestamp, whose locks need not block a
-// read.
-type Verdicts struct {
-	// Invisible ones were rolled back, or commit above the read timestamp.
-	Invisible []tso.Timestamp
-	// Visible ones committed at or below it, so their locks hold the value.
-	Visible []tso.Timestamp
+	// The last verdict, since a scan meets many locks of one transaction.
+	judged  tso.Timestamp
+	verdict Verdict
 }
 
 // A Value is what a read found.
@@ -50,6 +44,8 @@ type Value struct {
 	// Data is nil if the key is absent. It is the caller's own.
 	Data     []byte
 	CommitTS tso.Timestamp
+	// Provisional says that the answer rests on a commit that is not yet durable.
+	Provisional bool
 }
 
 // Get reads one key. scratch is working space, which saves an allocation.
@@ -76,7 +72,7 @@ func Get(snap Snapshot, r *Read, key []byte, scratch *codec.Version) (Value, err
 		return Value{}, err
 	}
 	data, err := valueOf(snap, key, v)
-	return Value{data, v.CommitTS}, err
+	return Value{Data: data, CommitTS: v.CommitTS}, err
 }
 
 // seekTS is where the read starts in a key's history.
@@ -100,7 +96,7 @@ func (r *Read) choose(snap Snapshot, key []byte, v *codec.Version) error {
 // (through), or an error.
 func (r *Read) meet(key []byte, entry *codec.LockEntry) (through bool, err error) {
 	lock := entry.Exclusive()
-	if lock == nil || !lock.Kind.ChangesValue() || r.Known != nil && slices.Contains(r.Known.Invisible, lock.StartTS) {
+	if lock == nil || !lock.Kind.ChangesValue() {
 		return false, nil
 	}
 	if r.Isolation != CheckTS {
@@ -112,8 +108,14 @@ func (r *Read) meet(key []byte, entry *codec.LockEntry) (through bool, err error
 			return false, nil
 		}
 	}
-	if r.Known != nil && !r.NeedCommitTS && slices.Contains(r.Known.Visible, lock.StartTS) {
-		return true, nil
+	if r.Judge != nil && r.judged != lock.StartTS {
+		if r.verdict, err = r.Judge.Judge(lock, r.TS); err != nil {
+			return false, err
+		}
+		r.judged = lock.StartTS
+	}
+	if r.verdict == Invisible || r.verdict == Visible && !r.NeedCommitTS {
+		return r.verdict == Visible, nil
 	}
 	if r.Isolation == CheckTS {
 		return false, &ConflictError{ReasonCheckTS, bytes.Clone(key), lock.Primary, r.TS, lock.StartTS, 0}

@@ -40,3 +40,18 @@ func CheckSecondaries(snap Snapshot, keys [][]byte, startTS tso.Timestamp) (Seco
 	}
 	return Secondaries{Locks: locks}, nil, nil
 }
+
+// Outcome is the commit timestamp, or zero for a rollback, that follows if s
+// covers all the transaction's keys. If a lock is not async, the transaction
+// fell back to two phases, and only its primary can decide.
+func (s *Secondaries) Outcome() (commitTS tso.Timestamp, decided bool) {
+	commitTS = s.CommitTS
+	for _, l := range s.Locks {
+		lock := l.Entry.Exclusive()
+		if !lock.Async {
+			return 0, false
+		}
+		commitTS = max(commitTS, lock.MinCommitTS)
+	}
+	return commitTS, true
+}

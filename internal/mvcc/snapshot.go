@@ -23,7 +23,7 @@ type Snapshot interface {
 }
 
 // A RangeSnapshot can also be walked in key order. A visitor may use the
-// snapshot, must not keep its arguments, and returns false to stop.
+// snapshot, must not keep a key or version, and returns false to stop.
 type RangeSnapshot interface {
 	Snapshot
 	// Locks visits the lock entries in a span.

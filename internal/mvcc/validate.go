@@ -23,6 +23,7 @@ func (r *ReadSet) Empty() bool { return len(r.Keys) == 0 && len(r.Spans) == 0 }
 // Until, which makes it serializable if it commits just after Until.
 type Validation struct {
 	StartTS, ReadTS, Until tso.Timestamp
+	Judge                  Judge
 }
 
 // Key checks one key. It fails with a conflict, or with the lock of a
@@ -66,7 +67,15 @@ func (c *Validation) checkLock(key []byte, entry *codec.LockEntry) error {
 	if entry == nil || entry.HeldBy(c.StartTS) != nil {
 		return nil
 	}
-	_, err := (&Read{TS: c.Until}).meet(key, entry)
+	// A committed transaction's lock is a change if the read could not yet see it.
+	now, err := (&Read{TS: c.Until, Judge: c.Judge}).meet(key, entry)
+	if !now {
+		return err
+	}
+	then, err := (&Read{TS: c.ReadTS, Judge: c.Judge}).meet(key, entry)
+	if err == nil && !then {
+		return &ConflictError{Reason: ReasonStaleRead, Key: bytes.Clone(key), StartTS: c.StartTS, OtherStartTS: entry.Holders[0].StartTS}
+	}
 	return err
 }
 

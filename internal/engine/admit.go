@@ -1,0 +1,99 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/perkv/perkv/internal/errs"
+)
+
+// Admit refuses, while refusal is still harmless, a write that could not be
+// carried out. adds is how many bytes of new user data the write brings; one
+// that adds none is let into the space reserve, so that a full disk can be cleared.
+func (e *Engine) Admit(adds int) error {
+	if e.readOnly {
+		return fmt.Errorf("database is %w", errs.ErrReadOnly)
+	}
+	if err := e.Err(); err != nil {
+		return err
+	}
+	if cause := e.backlog.failure.Load(); cause != nil && e.backlogged() {
+		return fmt.Errorf("writes are stopped because compactions fail: %w", classify(*cause))
+	}
+	if adds == 0 {
+		return nil
+	}
+	return e.space.take(uint64(adds))
+}
+
+// A spaceGuard keeps enough of the disk free for flushes and compactions.
+type spaceGuard struct {
+	fs      vfs.FS
+	dir     string
+	reserve uint64
+
+	mu       sync.Mutex
+	measured time.Time
+	credit   uint64 // bytes that may be added before the next measurement
+}
+
+const spaceCheckInterval = 100 * time.Millisecond
+
+func (g *spaceGuard) take(n uint64) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if n <= g.credit && time.Since(g.measured) < spaceCheckInterval {
+		g.credit -= n
+		return nil
+	}
+	g.measured, g.credit = time.Now(), g.reserve/16
+	// A file system that cannot say how full it is reports that by failing a write.
+	if usage, err := g.fs.GetDiskUsage(g.dir); err == nil && usage.AvailBytes < g.reserve+n {
+		g.credit = 0
+		return fmt.Errorf("%w: %d bytes are free and %d are kept in reserve; deletes still work",
+			errs.ErrDiskFull, usage.AvailBytes, g.reserve)
+	}
+	return nil
+}
+
+// A backlog tracks whether compactions have fallen behind. Pebble would stall
+// writers by itself, but forever if compactions are failing, and could then not
+// be closed. So they wait outside it.
+type backlog struct {
+	stale   atomic.Bool
+	behind  atomic.Bool
+	failure atomic.Pointer[error] // of the last compaction
+}
+
+// maxSublevels is how many overlapping level-0 tables a read may have to visit.
+const maxSublevels = 24
+
+func (b *backlog) compacted(err error) {
+	switch {
+	case err == nil:
+		b.failure.Store(nil)
+	case !errors.Is(err, pebble.ErrCancelledCompaction):
+		b.failure.Store(&err)
+	}
+	b.stale.Store(true)
+}
+
+func (e *Engine) backlogged() bool {
+	if e.backlog.stale.Swap(false) && e.enter() == nil {
+		e.backlog.behind.Store(e.db.Metrics().Levels[0].Sublevels >= maxSublevels)
+		e.inUse.RUnlock()
+	}
+	return e.backlog.behind.Load()
+}
+
+func (e *Engine) awaitCompactions() {
+	for e.backlogged() && e.backlog.failure.Load() == nil && e.Err() == nil {
+		time.Sleep(5 * time.Millisecond)
+	}
+}

@@ -1,0 +1,118 @@
+// Package engine keeps the column families in one Pebble database.
+//
+// It owns the directory: its format version, its lock, and what happens when
+// the disk fills or fails. It knows the layout of keys and nothing of what the
+// records mean.
+//
+// A write is visible to new snapshots before it is durable. Callers must keep
+// readers away from it until [Engine.Write] returns.
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/perkv/perkv/internal/errs"
+)
+
+// Config says where and how to open an engine.
+type Config struct {
+	Dir string
+	// FS is the file system, or nil for the real one.
+	FS       vfs.FS
+	ReadOnly bool
+	// Memory is the budget for the block cache and the memtables, in bytes.
+	Memory int64
+	// Logger may be nil.
+	Logger *slog.Logger
+}
+
+// An Engine is an open directory. It is safe for concurrent use.
+type Engine struct {
+	db       *pebble.DB
+	fs       *guardFS
+	dirLock  io.Closer
+	readOnly bool
+	space    spaceGuard
+	backlog  backlog
+
+	// inUse is read-locked by whoever is inside Pebble, which must not be closed
+	// under them. Close takes it for good.
+	inUse sync.RWMutex
+}
+
+// Open opens the database in a directory, creating it if the directory is
+// missing or empty.
+func Open(cfg Config) (*Engine, error) {
+	cfg.FS = cmp.Or(cfg.FS, vfs.Default)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	dir, err := claimDir(cfg.FS, cfg.Dir, cfg.ReadOnly)
+	if err != nil {
+		return nil, err
+	}
+	e := &Engine{fs: &guardFS{FS: cfg.FS, log: cfg.Logger}, dirLock: dir.lock, readOnly: cfg.ReadOnly}
+	opts := e.options(&cfg)
+	opts.ErrorIfNotExists = !dir.fresh
+	e.db, err = pebble.Open(cfg.Dir, opts)
+	switch {
+	case errors.Is(err, pebble.ErrDBDoesNotExist):
+		err = fmt.Errorf("%w: the manifest is missing", errs.ErrCorrupt)
+	case e.Err() != nil:
+		err = e.Err()
+	case err == nil && dir.fresh:
+		err = dir.seal()
+	}
+	if err != nil {
+		if e.db != nil {
+			_ = e.db.Close() // the first error is the cause
+		}
+		return nil, errors.Join(classify(err), dir.lock.Close())
+	}
+	return e, nil
+}
+
+// Err returns the disk failure that has stopped the engine, if any.
+func (e *Engine) Err() error { return e.fs.err() }
+
+// enter admits one user of Pebble, who must call e.inUse.RUnlock.
+func (e *Engine) enter() error {
+	if err := e.Err(); err != nil {
+		return err
+	}
+	if !e.inUse.TryRLock() {
+		return errs.ErrClosed
+	}
+	return nil
+}
+
+// Close waits for snapshots and writes, and frees the directory, even after a
+// disk failure. It must be called once.
+func (e *Engine) Close() error {
+	e.inUse.Lock()
+	failedBefore := e.Err() != nil
+	var err error
+	if !e.readOnly && !failedBefore {
+		// Spares the next Open, a read-only one above all, from replaying the log.
+		err = e.db.Flush()
+	}
+	err = errors.Join(err, e.db.Close(), e.dirLock.Close())
+	if failedBefore {
+		return err
+	}
+	return cmp.Or(e.Err(), err)
+}
+
+// classify marks Pebble's reports of damaged files as ours.
+func classify(err error) error {
+	if err != nil && pebble.IsCorruptionError(err) {
+		return fmt.Errorf("%w: %w", errs.ErrCorrupt, err)
+	}
+	return err
+}

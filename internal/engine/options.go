@@ -1,0 +1,70 @@
+package engine
+
+import (
+	"fmt"
+	"log/slog"
+	"math"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/sstable"
+)
+
+const (
+	minMemTable = 256 << 10
+	maxMemTable = 64 << 20
+)
+
+func (e *Engine) options(cfg *Config) *pebble.Options {
+	// Pebble takes its memtables out of the cache's budget. A flush needs room
+	// on disk for a whole memtable, so a small disk gets small ones.
+	memTable := min(uint64(cfg.Memory)/4, maxMemTable)
+	if usage, err := cfg.FS.GetDiskUsage(cfg.Dir); err == nil {
+		memTable = min(memTable, usage.TotalBytes/32)
+	}
+	memTable = max(memTable, minMemTable)
+	e.space = spaceGuard{fs: cfg.FS, dir: cfg.Dir, reserve: 3 * memTable}
+
+	opts := &pebble.Options{
+		FS:                          e.fs,
+		ReadOnly:                    cfg.ReadOnly,
+		Comparer:                    comparer,
+		FormatMajorVersion:          pebble.FormatValueSeparation,
+		CacheSize:                   cfg.Memory,
+		MemTableSize:                memTable,
+		MemTableStopWritesThreshold: 3,
+		L0CompactionThreshold:       4,
+		L0StopWritesThreshold:       math.MaxInt32, // see backlog
+		LBaseMaxBytes:               int64(4 * memTable),
+		Logger:                      pebbleLogger{cfg.Logger, e.fs},
+		EventListener: &pebble.EventListener{
+			FlushEnd:      func(pebble.FlushInfo) { e.backlog.stale.Store(true) },
+			CompactionEnd: func(info pebble.CompactionInfo) { e.backlog.compacted(info.Err) },
+			BackgroundError: func(err error) {
+				cfg.Logger.Error("background work failed", "error", err)
+			},
+			// By default this ends the process. The read that found it gets an error.
+			DataCorruption: func(info pebble.DataCorruptionInfo) {
+				cfg.Logger.Error("damaged file", "path", info.Path, "error", info.Details)
+			},
+		},
+	}
+	opts.TargetFileSizes[0] = int64(max(memTable/8, 1<<20))
+	for i := range opts.Levels {
+		opts.Levels[i].FilterPolicy = bloom.FilterPolicy(10)
+		opts.Levels[i].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
+	}
+	return opts
+}
+
+type pebbleLogger struct {
+	log *slog.Logger
+	fs  *guardFS
+}
+
+func (l pebbleLogger) Infof(format string, args ...any)  { l.log.Debug(fmt.Sprintf(format, args...)) }
+func (l pebbleLogger) Errorf(format string, args ...any) { l.log.Error(fmt.Sprintf(format, args...)) }
+
+// Fatalf stops the engine and not the process. Pebble runs on, but nothing that
+// it does reaches the disk.
+func (l pebbleLogger) Fatalf(format string, args ...any) { l.fs.fail(fmt.Errorf(format, args...)) }

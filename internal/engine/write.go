@@ -1,0 +1,49 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/perkv/perkv/internal/codec"
+)
+
+// Write applies the lists in order, atomically, and returns once they are
+// durable. After an error they may or may not survive a reopen.
+func (e *Engine) Write(lists ...[]codec.Mod) error {
+	e.awaitCompactions()
+	return e.write(lists...)
+}
+
+func (e *Engine) write(lists ...[]codec.Mod) error {
+	if err := e.enter(); err != nil {
+		return err
+	}
+	defer e.inUse.RUnlock()
+	b := e.db.NewBatch()
+	// Family by family, because the memtable inserts neighbours fastest.
+	for _, f := range [...]codec.Family{codec.FamilyLocal, codec.FamilyDefault, codec.FamilyLock, codec.FamilyWrite} {
+		for _, mods := range lists {
+			for i := range mods {
+				if m := &mods[i]; m.Family == f {
+					add(b, m)
+				}
+			}
+		}
+	}
+	err := errors.Join(b.Commit(pebble.Sync), b.Close())
+	return cmp.Or(e.Err(), err)
+}
+
+// add encodes m straight into the batch, which has no index to update.
+func add(b *pebble.Batch, m *codec.Mod) {
+	var op *pebble.DeferredBatchOp
+	if size := keySize(m.Family, m.Key); m.Delete {
+		op = b.DeleteDeferred(size)
+	} else {
+		op = b.SetDeferred(size, len(m.Value))
+		copy(op.Value, m.Value)
+	}
+	appendKey(op.Key[:0], m.Family, m.Key, m.TS)
+}

@@ -1,0 +1,177 @@
+package memengine
+
+import (
+	"math/bits"
+	"sync"
+
+	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// A shard is a log of rows in a queue of equal segments, and an index of each
+// key's newest row.
+//
+// Rows are only appended. To make room, the oldest segment is swept: its
+// superseded rows go, as do, when memory is short, those not read since their
+// last sweep. The rest slide to its front, and it becomes the newest segment.
+//
+// Positions count units along the log and wrap around; only their distance from
+// tail has meaning.
+type shard struct {
+	mu       sync.Mutex
+	writes   Ticket // counts applied records, from one
+	index    index
+	segments [][]byte // oldest first, each as long as the rows in it
+	tail     uint32   // the position of the oldest segment
+	shift    uint8    // log2 of the units in a segment
+
+	engine      *Engine
+	maxSegments int
+	live        int // bytes in the rows that the index points to
+}
+
+const (
+	// maxShardBytes keeps the distance between two positions within 32 bits.
+	maxShardBytes = 1 << 34
+	// gentleSweeps bounds how long a push may look for cold rows before it evicts warm ones.
+	gentleSweeps = 4
+)
+
+func (s *shard) init(e *Engine, rowBytes, indexBytes int64) {
+	s.engine, s.writes = e, 1
+	s.shift = uint8(bits.TrailingZeros(uint(s.segmentSize() / unit)))
+	s.maxSegments = int(min(rowBytes, maxShardBytes) / int64(s.segmentSize()))
+	s.index = index{slots: make([]uint64, minSlots), maxSlots: int(min(indexBytes/8, 1<<30))}
+}
+
+func (s *shard) segmentSize() int { return s.engine.memory.segmentSize }
+
+func (s *shard) at(pos uint32) row {
+	pos -= s.tail
+	return s.segments[pos>>s.shift][int(pos&(1<<s.shift-1))*unit:]
+}
+
+// find returns the key's newest row, or nil.
+func (s *shard) find(h hash, key []byte) (uint32, row) {
+	if pos, ok := s.index.get(h.tag()); ok {
+		if r := s.at(pos); string(r.key()) == string(key) {
+			return pos, r
+		}
+	}
+	return 0, nil
+}
+
+// older returns the row before r in its key's history, if it is still held.
+func (s *shard) older(pos uint32, r row) (uint32, row) {
+	back := r.older()
+	if back == 0 || back > pos-s.tail {
+		return 0, nil
+	}
+	return pos - back, s.at(pos - back)
+}
+
+// drop forgets a key, given its newest row.
+func (s *shard) drop(h hash, r row) {
+	s.index.remove(h.tag())
+	s.live -= r.size()
+}
+
+// push makes a record its key's newest row. If it does not fit, the key is dropped.
+func (s *shard) push(h hash, key []byte, commitTS tso.Timestamp, record, long []byte) {
+	size := rowSize(len(key), len(record)+len(long))
+	if size > s.segmentSize()/2 {
+		size, long = rowSize(len(key), len(record)), nil
+	}
+	fits := size <= s.segmentSize()/2 && s.makeRoom(size)
+	prevPos, held := s.index.get(h.tag())
+	if !fits {
+		if held {
+			s.drop(h, s.at(prevPos))
+		}
+		return
+	}
+	last := len(s.segments) - 1
+	offset := len(s.segments[last])
+	s.segments[last] = s.segments[last][:offset+size]
+	pos := s.tail + uint32(last)<<s.shift + uint32(offset/unit)
+	r := s.at(pos)
+	r.init(key, commitTS, record, long)
+	if held {
+		prev := s.at(prevPos)
+		if s.live -= prev.size(); string(prev.key()) == string(key) {
+			r.setOlder(pos - prevPos)
+			r[rowUsed] = prev[rowUsed]
+		}
+	}
+	s.index.set(h.tag(), pos)
+	s.live += size
+}
+
+func (s *shard) makeRoom(size int) bool {
+	for sweeps := 0; ; sweeps++ {
+		n := len(s.segments)
+		if n > 0 && len(s.segments[n-1])+size <= s.segmentSize() && !s.index.full() {
+			return true
+		}
+		// Growth stops at twice the live rows, so updates alone take no more memory.
+		wanted := n < 2 || n*s.segmentSize() < 2*s.live || sweeps >= gentleSweeps
+		if wanted && n < s.maxSegments && !s.index.full() {
+			if segment := s.engine.memory.take(); segment != nil {
+				s.segments = append(s.segments, segment)
+				continue
+			}
+			s.maxSegments = n // the system has no more to give
+		}
+		if n == 0 {
+			return false
+		}
+		crowded := s.index.full() || s.live > s.maxSegments*s.segmentSize()/8*7
+		s.sweep(func(r row) bool { return !crowded && sweeps < 4*gentleSweeps || r.used() && sweeps < gentleSweeps }, crowded)
+	}
+}
+
+// sweep recycles the oldest segment, keeping those of its keys that keep accepts.
+func (s *shard) sweep(keep func(row) bool, age bool) {
+	segment, from := s.segments[0], s.tail
+	to := s.tail + uint32(len(s.segments))<<s.shift
+	kept := 0
+	for offset := 0; offset < len(segment); {
+		r := row(segment[offset:])
+		h, size := s.engine.hash(r.key()), r.size()
+		switch pos, ok := s.index.get(h.tag()); {
+		case !ok || pos != from+uint32(offset/unit):
+		case keep(r):
+			if r.setOlder(0); age {
+				r[rowUsed] = 0
+			}
+			s.index.set(h.tag(), to+uint32(kept/unit))
+			kept += copy(segment[kept:], r[:size])
+		default:
+			s.drop(h, r)
+		}
+		offset += size
+	}
+	s.segments = append(s.segments[1:], segment[:kept])
+	s.tail += 1 << s.shift
+}
+
+func (s *shard) invalidate(in span.Span) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.writes++
+	for range len(s.segments) {
+		s.sweep(func(r row) bool { return !in.Contains(r.key()) }, false)
+	}
+}
+
+func (s *shard) size() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return int64(len(s.segments))*int64(s.segmentSize()) + 2*8*int64(len(s.index.slots))
+}
+
+func (s *shard) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.index, s.segments, s.maxSegments, s.live = index{slots: make([]uint64, minSlots), maxSlots: minSlots}, nil, 0, 0
+}

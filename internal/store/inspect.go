@@ -1,0 +1,57 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+
+	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// Records is everything that the three families hold for a key, newest first.
+type Records struct {
+	Lock *codec.LockEntry
+	// LockInMemory says that Lock is a pessimistic one that is not on disk.
+	LockInMemory bool
+	Writes       []codec.Version
+	Values       []LongValue
+}
+
+// A LongValue is an entry of the default family.
+type LongValue struct {
+	StartTS tso.Timestamp
+	Data    []byte
+}
+
+// Inspect returns a key's records.
+func (s *Store) Inspect(_ context.Context, key []byte) (Records, error) {
+	if err := s.Err(); err != nil {
+		return Records{}, err
+	}
+	disk := s.engine.Snapshot()
+	defer disk.Release()
+	r := Records{Lock: s.reserved.get(key)}
+	r.LockInMemory = r.Lock != nil
+	for _, f := range []codec.Family{codec.FamilyLock, codec.FamilyWrite, codec.FamilyDefault} {
+		var failure error
+		err := disk.Entries(f, span.Point(key), false, func(_ []byte, ts tso.Timestamp, value []byte) bool {
+			switch f {
+			case codec.FamilyLock:
+				r.LockInMemory = false
+				r.Lock, failure = decodeEntry(key, value)
+			case codec.FamilyWrite:
+				r.Writes = append(r.Writes, codec.Version{})
+				failure = decodeVersion(key, ts, bytes.Clone(value), &r.Writes[len(r.Writes)-1])
+			default:
+				r.Values = append(r.Values, LongValue{ts, bytes.Clone(value)})
+			}
+			return failure == nil
+		})
+		if err := cmp.Or(err, failure); err != nil {
+			return Records{}, err
+		}
+	}
+	return r, s.syncRead()
+}

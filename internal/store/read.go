@@ -1,0 +1,152 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+
+	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/mvcc"
+	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// Get reads one key.
+func (s *Store) Get(_ context.Context, r mvcc.Read, key []byte) (mvcc.Value, error) {
+	v, err := s.pointView(&r, key)
+	if err != nil {
+		return mvcc.Value{}, err
+	}
+	defer v.release()
+	value, err := mvcc.Get(v, &v.read, key, &v.version)
+	if len(v.restsOn) > 0 || seesNewest(&r) {
+		value.Provisional = r.Provisional
+		err = cmp.Or(v.settle(&r), err)
+	}
+	return value, err
+}
+
+// BatchGet reads several keys, and leaves out the absent ones. provisional is
+// as in [mvcc.Value], for the whole answer.
+func (s *Store) BatchGet(_ context.Context, r mvcc.Read, keys [][]byte) (rows []mvcc.Row, provisional bool, err error) {
+	v, err := s.pointView(&r, keys...)
+	if err != nil {
+		return nil, false, err
+	}
+	defer v.release()
+	rows, err = mvcc.BatchGet(v, &v.read, keys)
+	return rows, r.Provisional && len(v.restsOn) > 0, cmp.Or(v.settle(&r), err)
+}
+
+// Scan reads a page of a range. It is never provisional.
+func (s *Store) Scan(_ context.Context, req *mvcc.ScanRequest) (mvcc.Page, error) {
+	v, err := s.rangeView(req.Span, req.TS)
+	if err != nil {
+		return mvcc.Page{}, err
+	}
+	defer v.release()
+	page, err := mvcc.Scan(v, req)
+	return page, cmp.Or(v.settle(&req.Read), err)
+}
+
+func (s *Store) pointView(r *mvcc.Read, keys ...[]byte) (*view, error) {
+	if err := s.Err(); err != nil {
+		return nil, err
+	}
+	s.flights.observe(r.TS)
+	for _, key := range keys {
+		if err := s.flights.awaitKey(key, r.TS); err != nil {
+			return nil, err
+		}
+	}
+	v := s.view(forPoints)
+	v.read, v.wantValues = *r, true
+	return v, nil
+}
+
+func (s *Store) rangeView(in span.Span, ts tso.Timestamp) (*view, error) {
+	if err := s.Err(); err != nil {
+		return nil, err
+	}
+	s.flights.observe(ts)
+	if err := s.flights.awaitSpan(in, ts); err != nil {
+		return nil, err
+	}
+	return s.view(forRanges), nil
+}
+
+// seesNewest reports whether neither its timestamp nor a lock keeps a read from
+// writes that the disk shows before they are durable.
+func seesNewest(r *mvcc.Read) bool { return r.TS == tso.Max || r.Isolation != mvcc.SnapshotIsolation }
+
+// settle holds back an answer until what it rests on is durable.
+func (v *view) settle(r *mvcc.Read) error {
+	v.disk.Release()
+	switch {
+	case seesNewest(r):
+		return v.store.syncRead()
+	case r.Provisional:
+		return nil
+	}
+	return awaitAll(v.restsOn)
+}
+
+// syncRead is Sync for a reader, whose own outcome is not in doubt.
+func (s *Store) syncRead() error {
+	if err := s.Sync(); err != nil {
+		return unknownWrite{err}
+	}
+	return nil
+}
+
+// A FlushedRequest asks for a transaction's own flushed writes in a span.
+type FlushedRequest struct {
+	StartTS         tso.Timestamp
+	Span            span.Span
+	Reverse         bool
+	Limit, MaxBytes int
+}
+
+// ReadFlushed returns the values in a transaction's locks. A row without data
+// is a delete.
+func (s *Store) ReadFlushed(_ context.Context, req *FlushedRequest) (page mvcc.Page, err error) {
+	if err := s.Err(); err != nil {
+		return page, err
+	}
+	v := s.view(forRanges)
+	defer v.release()
+	var failure error
+	size := 0
+	err = v.Locks(req.Span, req.Reverse, func(key []byte, entry *codec.LockEntry) bool {
+		if lock := entry.Exclusive(); lock != nil && lock.StartTS == req.StartTS && lock.Kind.ChangesValue() {
+			row := mvcc.Row{Key: bytes.Clone(key)}
+			row.Data, failure = mvcc.LockedValue(v, key, lock)
+			page.Rows = append(page.Rows, row)
+			size += len(key) + len(row.Data)
+			page.More = len(page.Rows) >= req.Limit || req.MaxBytes > 0 && size >= req.MaxBytes
+		}
+		return failure == nil && !page.More
+	})
+	return page, cmp.Or(err, failure)
+}
+
+// ScanLocks returns, in key order, the first stored locks in a span that have a
+// holder who started at or below maxTS.
+func (s *Store) ScanLocks(_ context.Context, in span.Span, maxTS tso.Timestamp, limit int) ([]mvcc.KeyLock, error) {
+	v, err := s.rangeView(in, maxTS)
+	if err != nil {
+		return nil, err
+	}
+	defer v.release()
+	var locks []mvcc.KeyLock
+	err = v.Locks(in, false, func(key []byte, entry *codec.LockEntry) bool {
+		for i := range entry.Holders {
+			if entry.Holders[i].StartTS <= maxTS {
+				locks = append(locks, mvcc.KeyLock{Key: bytes.Clone(key), Entry: entry})
+				break
+			}
+		}
+		return len(locks) != limit
+	})
+	return locks, err
+}

@@ -1,0 +1,129 @@
+package store
+
+import (
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/span"
+)
+
+// reservations holds pessimistic locks in memory alone, so that taking one
+// costs no sync. Losing them can abort a transaction but not lose an update:
+// the prewrite notices. Readers never look here, since such locks block none.
+//
+// A key that is here has no stored lock, and changes only under its latch.
+type reservations struct {
+	budget int64
+	size   atomic.Int64
+	shards [16]struct {
+		sync.Mutex
+		entries map[string]reservation
+		_       [48]byte
+	}
+}
+
+type reservation struct {
+	entry *codec.LockEntry // nil, in a change, to remove it
+	size  int64
+}
+
+type reservationChange struct {
+	key []byte
+	reservation
+}
+
+func (r *reservations) get(key []byte) *codec.LockEntry {
+	if r.size.Load() == 0 {
+		return nil
+	}
+	shard := &r.shards[slotOf(key)%uint32(len(r.shards))]
+	shard.Lock()
+	defer shard.Unlock()
+	return shard.entries[string(key)].entry
+}
+
+// divert takes out of mods the lock changes that need not reach the disk. The
+// changes that it returns are to be applied once the rest is in effect.
+func (r *reservations) divert(v *view, mods []codec.Mod) (stored []codec.Mod, changes []reservationChange) {
+	stored = mods
+	diverted := false
+	room := r.budget - r.size.Load()
+	for i := range mods {
+		m := &mods[i]
+		keep := true
+		if m.Family == codec.FamilyLock {
+			here := r.get(m.Key) != nil
+			res := reservationOf(m)
+			if res.entry != nil && !here {
+				if entry, err := v.Lock(m.Key); entry != nil || err != nil || res.size > room {
+					res.entry = nil
+				}
+				room -= res.size
+			}
+			if here || res.entry != nil {
+				changes = append(changes, reservationChange{m.Key, res})
+				keep = res.entry == nil && !m.Delete
+			}
+		}
+		switch {
+		case !keep && !diverted:
+			stored, diverted = slices.Clone(mods[:i]), true
+		case keep && diverted:
+			stored = append(stored, *m)
+		}
+	}
+	return stored, changes
+}
+
+// reservationOf returns the entry that m sets, if it holds only pessimistic locks.
+func reservationOf(m *codec.Mod) reservation {
+	if m.Delete || !codec.MayBePessimistic(m.Value) {
+		return reservation{}
+	}
+	entry, err := decodeEntry(m.Key, m.Value)
+	if err != nil || slices.ContainsFunc(entry.Holders, func(l codec.Lock) bool { return l.Kind != codec.KindPessimistic }) {
+		return reservation{}
+	}
+	return reservation{entry, int64(len(m.Key)+len(m.Value)) + entryOverhead}
+}
+
+func (r *reservations) apply(changes []reservationChange) {
+	for _, c := range changes {
+		shard := &r.shards[slotOf(c.key)%uint32(len(r.shards))]
+		shard.Lock()
+		r.size.Add(-shard.entries[string(c.key)].size)
+		if c.entry == nil {
+			delete(shard.entries, string(c.key))
+		} else {
+			if shard.entries == nil {
+				shard.entries = map[string]reservation{}
+			}
+			shard.entries[string(c.key)] = c.reservation
+			r.size.Add(c.size)
+		}
+		shard.Unlock()
+	}
+}
+
+// keys returns the keys in a span whose entries match.
+func (r *reservations) keys(in span.Span, match func(*codec.LockEntry) bool) (keys [][]byte) {
+	for i := range r.shards {
+		shard := &r.shards[i]
+		shard.Lock()
+		for key, res := range shard.entries {
+			if in.Contains([]byte(key)) && match(res.entry) {
+				keys = append(keys, []byte(key))
+			}
+		}
+		shard.Unlock()
+	}
+	return keys
+}
+
+func (r *reservations) drop(in span.Span) {
+	for _, key := range r.keys(in, func(*codec.LockEntry) bool { return true }) {
+		r.apply([]reservationChange{{key: key}})
+	}
+}

@@ -1,0 +1,193 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+
+	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/engine"
+	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/latch"
+	"github.com/perkv/perkv/internal/mvcc"
+	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// A purpose says which of the store's layers a view consults.
+type purpose uint8
+
+const (
+	// forPoints tries flights, then memory, then the disk as it is at that moment.
+	forPoints purpose = iota
+	// forCommand is forPoints under latches. It sees the locks kept in memory too.
+	forCommand
+	// forRanges reads one snapshot of the disk, once flights in the range have landed.
+	forRanges
+)
+
+// A view is the [mvcc.RangeSnapshot] that a command or a read is given.
+type view struct {
+	store   *Store
+	purpose purpose
+	// wantValues makes lookups fetch long values, and bring their keys into memory.
+	wantValues bool
+	locks      *lockState
+	disk       engine.Snapshot
+	diskAsOf   uint64 // Store.applied when disk was taken
+	// restsOn lists the flights that were read through.
+	restsOn []*flight
+
+	// Working space, which is pooled with the view.
+	read    mvcc.Read
+	version codec.Version
+	held    latch.Held
+}
+
+func (s *Store) view(p purpose) *view {
+	v, _ := s.views.Get().(*view)
+	if v == nil {
+		v = &view{store: s, disk: s.engine.Snapshot()}
+	}
+	v.purpose, v.wantValues, v.locks = p, false, s.mirror.current.Load()
+	return v
+}
+
+func (v *view) release() {
+	v.disk.Release()
+	clear(v.restsOn)
+	v.restsOn = v.restsOn[:0]
+	v.store.views.Put(v)
+}
+
+// awaitAll waits until flights that were read through are durable.
+func awaitAll(flights []*flight) error {
+	for _, f := range flights {
+		if err := f.wait(); err != nil {
+			return unknownWrite{err}
+		}
+	}
+	return nil
+}
+
+func (v *view) snapshot() *engine.Snapshot {
+	if applied := v.store.applied.Load(); applied != v.diskAsOf && v.purpose != forRanges {
+		v.disk.Release()
+		v.diskAsOf = applied
+	}
+	return &v.disk
+}
+
+func (v *view) Lock(key []byte) (*codec.LockEntry, error) {
+	if v.purpose == forCommand {
+		if entry := v.store.reserved.get(key); entry != nil {
+			return entry, nil
+		}
+	}
+	if entry := v.locks.get(key); entry != nil || !v.locks.mayHaveSpilled(key) {
+		return entry, nil
+	}
+	record, found, err := v.snapshot().Get(codec.FamilyLock, key, 0)
+	if !found {
+		return nil, err
+	}
+	return decodeEntry(key, record)
+}
+
+// trustsMemory is false where a lock may be seen to leave the disk before its
+// commit has reached the in-memory engine. Latches rule that out.
+func (v *view) trustsMemory(key []byte) bool {
+	return v.purpose == forCommand || v.purpose == forPoints && !v.locks.mayHaveSpilled(key)
+}
+
+func (v *view) MaybeWritten(key []byte, ts tso.Timestamp) bool {
+	if c := v.store.flights.find(key, tso.Max); c != nil && c.record().TS >= ts {
+		return true
+	}
+	return !v.trustsMemory(key) || v.store.mem.MaybeWritten(key, ts)
+}
+
+func (v *view) Version(key []byte, ts tso.Timestamp, out *codec.Version) error {
+	if v.purpose != forRanges {
+		if c := v.store.flights.find(key, ts); c != nil {
+			return v.readThrough(c, out)
+		}
+	}
+	if !v.trustsMemory(key) {
+		_, err := v.seek(key, ts, out)
+		return err
+	}
+	hit, ticket, err := v.store.mem.Version(key, ts, v.wantValues, out)
+	if hit {
+		return err
+	}
+	if ticket != 0 && v.wantValues {
+		record, err := v.seek(key, tso.Max, out)
+		if err != nil {
+			return err
+		}
+		if out.CommitTS <= ts {
+			if out.HasLongValue() {
+				if out.Long, err = v.Value(key, out.StartTS); err != nil {
+					return err
+				}
+			}
+			v.store.mem.Fill(ticket, key, out.CommitTS, record, out.Long)
+			return nil
+		}
+	}
+	_, err = v.seek(key, ts, out)
+	return err
+}
+
+func (v *view) readThrough(c *claim, out *codec.Version) error {
+	if n := len(v.restsOn); n == 0 || v.restsOn[n-1] != c.flight {
+		v.restsOn = append(v.restsOn, c.flight)
+	}
+	m := c.record()
+	out.CommitTS, out.Long = m.TS, bytes.Clone(codec.LongValue(c.flight.proposal.Mods, int(c.mod)))
+	return out.Decode(bytes.Clone(m.Value))
+}
+
+// seek is Version on disk. It also returns the record that out points into.
+func (v *view) seek(key []byte, ts tso.Timestamp, out *codec.Version) ([]byte, error) {
+	commitTS, record, found, err := v.snapshot().Seek(codec.FamilyWrite, key, ts)
+	if !found {
+		*out = codec.Version{}
+		return nil, err
+	}
+	record = bytes.Clone(record)
+	return record, decodeVersion(key, commitTS, record, out)
+}
+
+func decodeVersion(key []byte, commitTS tso.Timestamp, record []byte, out *codec.Version) error {
+	out.CommitTS, out.Long = commitTS, nil
+	if err := out.Decode(record); err != nil {
+		return fmt.Errorf("key %q at %d: %w", key, commitTS, err)
+	}
+	return nil
+}
+
+func (v *view) Value(key []byte, startTS tso.Timestamp) ([]byte, error) {
+	value, found, err := v.snapshot().Get(codec.FamilyDefault, key, startTS)
+	if err == nil && !found {
+		err = fmt.Errorf("key %q: %w: the value written by transaction %d is missing", key, errs.ErrCorrupt, startTS)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return bytes.Clone(value), nil
+}
+
+func (v *view) Locks(in span.Span, reverse bool, visit func([]byte, *codec.LockEntry) bool) error {
+	return v.locks.walk(&v.disk, in, reverse, visit)
+}
+
+func (v *view) Versions(in span.Span, reverse bool, ts tso.Timestamp, visit func([]byte, *codec.Version) bool) error {
+	var failure error
+	err := v.disk.Newest(in, reverse, ts, func(key []byte, commitTS tso.Timestamp, record []byte) bool {
+		failure = decodeVersion(key, commitTS, record, &v.version)
+		return failure == nil && visit(key, &v.version)
+	})
+	return cmp.Or(err, failure)
+}
