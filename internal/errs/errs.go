@@ -21,3 +21,13 @@ var (
 	ErrCorrupt        = errors.New("data is corrupt")
 	ErrUndetermined   = errors.New("outcome unknown")
 )
+
+// Determined returns err less its [ErrUndetermined], for telling a caller whose
+// own outcome is not in doubt.
+func Determined(err error) error { return determined{err} }
+
+type determined struct{ error }
+
+func (e determined) Is(target error) bool {
+	return target != ErrUndetermined && errors.Is(e.error, target)
+}

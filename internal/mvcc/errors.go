@@ -61,6 +61,7 @@ const (
 	ReasonLazyCheck        ConflictReason = "lazy uniqueness check"
 	ReasonPessimisticRetry ConflictReason = "pessimistic retry"
 	ReasonCheckTS          ConflictReason = "read timestamp check"
+	ReasonLocked           ConflictReason = "locked"
 	ReasonStaleRead        ConflictReason = "stale read"
 )
 

@@ -4,6 +4,7 @@ package span
 import (
 	"bytes"
 	"slices"
+	"sort"
 )
 
 // A Span is the keys in [Start, End). An empty End is unbounded, so the zero
@@ -70,6 +71,18 @@ func (s Span) Cut(key []byte, reverse bool) (done, rest Span) {
 	return Span{key, s.End}, Span{s.Start, key}
 }
 
+// Beyond returns what a scan of s has left once it has covered first, which
+// begins where s does.
+func (s Span) Beyond(first Span, reverse bool) Span {
+	switch {
+	case reverse && len(first.Start) > 0:
+		return Span{s.Start, first.Start}
+	case !reverse && len(first.End) > 0:
+		return Span{first.End, s.End}
+	}
+	return None
+}
+
 // None is a span that holds no key.
 var None = Span{[]byte{0}, []byte{0}}
 
@@ -79,4 +92,30 @@ func Compare(a, b []byte, reverse bool) int {
 		return bytes.Compare(b, a)
 	}
 	return bytes.Compare(a, b)
+}
+
+// Merge sorts spans in place, joins those that overlap or touch, and returns
+// the result.
+func Merge(spans []Span) []Span {
+	slices.SortFunc(spans, func(a, b Span) int { return bytes.Compare(a.Start, b.Start) })
+	merged := spans[:0]
+	for _, s := range spans {
+		if n := len(merged); n > 0 && (merged[n-1].EndsAfter(s.Start) || bytes.Equal(merged[n-1].End, s.Start)) {
+			merged[n-1] = merged[n-1].Hull(s)
+		} else {
+			merged = append(merged, s)
+		}
+	}
+	return merged
+}
+
+// Search returns the index of the first of some merged spans that ends after key.
+func Search(merged []Span, key []byte) int {
+	return sort.Search(len(merged), func(i int) bool { return merged[i].EndsAfter(key) })
+}
+
+// AnyContains reports whether key is in one of some merged spans.
+func AnyContains(merged []Span, key []byte) bool {
+	i := Search(merged, key)
+	return i < len(merged) && merged[i].Contains(key)
 }

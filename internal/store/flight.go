@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/tso"
 )
@@ -184,7 +185,7 @@ func (t *flights) awaitKey(key []byte, ts tso.Timestamp) error {
 			continue
 		}
 		if f.decided.Wait(); !f.readable && isUndetermined(f.wait()) {
-			return unknownWrite{f.err}
+			return errs.Determined(f.err)
 		}
 	}
 	return nil
@@ -212,7 +213,7 @@ func (t *flights) awaitSpan(in span.Span, ts tso.Timestamp) error {
 	t.mu.Unlock()
 	for _, f := range ahead {
 		if isUndetermined(f.wait()) {
-			return unknownWrite{f.err}
+			return errs.Determined(f.err)
 		}
 	}
 	return nil

@@ -1,10 +1,9 @@
 package store
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"sort"
+	"slices"
 
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/tso"
@@ -52,15 +51,10 @@ func (g *gate) stops(txn tso.Timestamp, keys [][]byte, within span.Span) bool {
 	if g == nil || g.owner == txn {
 		return false
 	}
-	from := func(key []byte) int {
-		return sort.Search(len(g.spans), func(i int) bool { return g.spans[i].EndsAfter(key) })
+	if slices.ContainsFunc(keys, func(key []byte) bool { return span.AnyContains(g.spans, key) }) {
+		return true
 	}
-	for _, key := range keys {
-		if i := from(key); i < len(g.spans) && bytes.Compare(g.spans[i].Start, key) <= 0 {
-			return true
-		}
-	}
-	i := from(within.Start)
+	i := span.Search(g.spans, within.Start)
 	return i < len(g.spans) && g.spans[i].Overlaps(within)
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 
 	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/tso"
@@ -94,7 +95,7 @@ func (v *view) settle(r *mvcc.Read) error {
 // syncRead is Sync for a reader, whose own outcome is not in doubt.
 func (s *Store) syncRead() error {
 	if err := s.Sync(); err != nil {
-		return unknownWrite{err}
+		return errs.Determined(err)
 	}
 	return nil
 }

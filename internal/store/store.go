@@ -156,7 +156,7 @@ func (s *Store) submit(f *flight, in span.Span, mods []codec.Mod, adds int) erro
 	f.proposal = Proposal{Span: in, Mods: mods, Adds: adds, Done: func(err error) {
 		if isUndetermined(err) {
 			// Nobody may act on these keys again, whichever way the write went.
-			s.stop(unknownWrite{err})
+			s.stop(errs.Determined(err))
 		}
 		s.flights.land(f, err)
 	}}
@@ -169,11 +169,3 @@ func (s *Store) submit(f *flight, in span.Span, mods []codec.Mod, adds int) erro
 }
 
 func isUndetermined(err error) bool { return errors.Is(err, errs.ErrUndetermined) }
-
-// An unknownWrite is why the store stopped, as told to commands that came after
-// the write, and whose own outcome is not in doubt.
-type unknownWrite struct{ error }
-
-func (e unknownWrite) Is(target error) bool {
-	return target != errs.ErrUndetermined && errors.Is(e.error, target)
-}

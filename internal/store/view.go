@@ -64,7 +64,7 @@ func (v *view) release() {
 func awaitAll(flights []*flight) error {
 	for _, f := range flights {
 		if err := f.wait(); err != nil {
-			return unknownWrite{err}
+			return errs.Determined(err)
 		}
 	}
 	return nil

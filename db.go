@@ -1,0 +1,151 @@
+package perkv
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/perkv/perkv/internal/engine"
+	"github.com/perkv/perkv/internal/node"
+	"github.com/perkv/perkv/internal/store"
+	"github.com/perkv/perkv/internal/tso"
+	"github.com/perkv/perkv/internal/txn"
+)
+
+// A DB is an open database. It is safe for concurrent use.
+type DB struct {
+	node      *node.Node
+	client    *txn.Client
+	readOnly  bool
+	retention time.Duration
+	close     func() error
+}
+
+// Open opens the database in dir, and creates it if dir is missing or empty. It
+// refuses a directory that is in use, holds other files or has a newer format.
+// Nil options are the defaults.
+func Open(dir string, opts *Options) (*DB, error) {
+	opts = cmp.Or(opts, &Options{})
+	cfg := node.Config{Dir: dir}
+	if opts.InMemory {
+		cfg.Dir, cfg.FS = "perkv", vfs.NewMem()
+	}
+	db, err := open(cfg, opts)
+	if err != nil {
+		return nil, fmt.Errorf("open %q: %w", dir, err)
+	}
+	return db, nil
+}
+
+func open(cfg node.Config, opts *Options) (*DB, error) {
+	if err := opts.check(); err != nil {
+		return nil, err
+	}
+	cfg.ReadOnly, cfg.Logger = opts.ReadOnly, opts.Logger
+	cfg.MemoryLimit = cmp.Or(opts.MemoryLimit, defaultMemoryLimit)
+	n, err := node.Open(cfg)
+	if err != nil {
+		return nil, err
+	}
+	db := &DB{
+		node: n, readOnly: opts.ReadOnly, close: sync.OnceValue(n.Close),
+		client: txn.NewClient(store.Embedded{Store: n.Store}, node.TxnLimits(cfg.MemoryLimit)),
+	}
+	if err = db.loadRetention(opts.Retention); err == nil && !opts.ReadOnly {
+		// Whoever left locks in the directory is gone.
+		err = db.client.Recover(context.Background(), n.LastActive)
+	}
+	if err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+func (db *DB) loadRetention(wanted time.Duration) error {
+	stored, err := db.node.Engine.Setting(engine.Retention)
+	db.retention = cmp.Or(wanted, time.Duration(stored), defaultRetention)
+	if err != nil || db.readOnly || db.retention == time.Duration(stored) {
+		return err
+	}
+	return db.node.Engine.SetSetting(engine.Retention, uint64(db.retention))
+}
+
+// Close waits for the commits under way and frees the directory. Open
+// transactions fail with [ErrClosed]. Closing again is harmless.
+func (db *DB) Close() error { return db.close() }
+
+// Update runs fn in a transaction, and commits it if fn returns nil. Otherwise
+// it rolls back and returns fn's error, or a [PanicError].
+//
+// After a conflict or deadlock it runs fn again, this time holding locks on what
+// fn touched, so it never returns [ErrConflict] or [ErrDeadlock] of its own.
+//
+// fn may read commits that are not durable yet. Update returns only once they
+// are, so act on what fn read after Update has returned.
+func (db *DB) Update(ctx context.Context, fn func(*Txn) error, opts ...TxnOption) error {
+	if db.readOnly {
+		return cmp.Or(db.node.Store.Err(), fmt.Errorf("database is %w", ErrReadOnly))
+	}
+	return db.run(ctx, false, fn, opts)
+}
+
+// View runs fn once, in a read-only transaction. It never conflicts.
+func (db *DB) View(ctx context.Context, fn func(*Txn) error, opts ...TxnOption) error {
+	return db.run(ctx, true, fn, opts)
+}
+
+func (db *DB) run(ctx context.Context, readOnly bool, fn func(*Txn) error, opts []TxnOption) error {
+	o, err := db.txnOptions(readOnly, opts)
+	if err != nil {
+		return err
+	}
+	tx := new(Txn)
+	return export(db.client.Run(ctx, &tx.inner, o, func() error { return fn(tx) }))
+}
+
+// Begin starts a transaction that the caller must end with [Txn.Commit] or
+// [Txn.Rollback]. It is rolled back if ctx ends first, and it is never retried.
+func (db *DB) Begin(ctx context.Context, opts ...TxnOption) (*Txn, error) {
+	o, err := db.txnOptions(db.readOnly, opts)
+	if err != nil {
+		return nil, err
+	}
+	tx := new(Txn)
+	if err := db.client.Begin(ctx, &tx.inner, o); err != nil {
+		return nil, err
+	}
+	return tx, nil
+}
+
+func (db *DB) txnOptions(readOnly bool, opts []TxnOption) (o txn.Options, err error) {
+	o.ReadOnly = readOnly
+	for _, opt := range opts {
+		if opt.apply == nil {
+			continue
+		}
+		if o, err = opt.apply(o); err != nil {
+			return o, err
+		}
+	}
+	if o.AsOf != 0 {
+		return o, db.checkRetained(o.AsOf)
+	}
+	return o, nil
+}
+
+func (db *DB) checkRetained(ts tso.Timestamp) error {
+	now, err := db.node.Oracle.Next()
+	if db.readOnly {
+		now = db.node.LastActive // history ages only while it can be added to
+	}
+	if oldest := now.Sub(db.retention); err == nil && ts < oldest {
+		return fmt.Errorf("%w: %s is before %s, where the retention of %v ends", ErrSnapshotTooOld,
+			ts.Time().Format(time.RFC3339), oldest.Time().Format(time.RFC3339), db.retention)
+	}
+	return err
+}

@@ -1,0 +1,102 @@
+// Package node puts an engine, an oracle and a store together over one
+// directory, and shares a memory limit out among them.
+package node
+
+import (
+	"cmp"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/perkv/perkv/internal/engine"
+	"github.com/perkv/perkv/internal/store"
+	"github.com/perkv/perkv/internal/tso"
+	"github.com/perkv/perkv/internal/txn"
+)
+
+// Config says where and how to open a node.
+type Config struct {
+	Dir string
+	// FS is the file system, or nil for the real one.
+	FS          vfs.FS
+	ReadOnly    bool
+	MemoryLimit int64
+	// Logger may be nil.
+	Logger *slog.Logger
+	// Clock, if set, replaces [time.Now].
+	Clock func() time.Time
+	// NewLog is as in [store.Config].
+	NewLog func(*engine.Engine, store.Apply) store.Log
+}
+
+// A Node is an open directory, ready to run commands.
+type Node struct {
+	Engine *engine.Engine
+	Oracle *tso.Oracle
+	Store  *store.Store
+	// LastActive is about when the directory was last open for writing, or zero.
+	LastActive tso.Timestamp
+}
+
+// The shares of the memory limit, in 64ths. What is on the Go heap counts twice,
+// for the garbage that the collector allows beside it. So does Pebble, which is
+// on the heap in a build without cgo.
+const (
+	memEngineShare = 32
+	pebbleShare    = 12
+	lockTableShare = 1 // each of two
+	txnBufferShare = 1 // each of two: one filling, one being flushed
+)
+
+func share(limit, n int64) int64 { return limit / 64 * n }
+
+// TxnLimits returns what one transaction may keep in memory under a memory limit.
+func TxnLimits(limit int64) txn.Limits {
+	buffer := int(min(share(limit, txnBufferShare), 64<<20))
+	return txn.Limits{Buffer: buffer, Reads: buffer, Pinned: max(4*buffer, 32<<20)}
+}
+
+// Open opens or creates the node in a directory.
+func Open(cfg Config) (*Node, error) {
+	e, err := engine.Open(engine.Config{
+		Dir: cfg.Dir, FS: cfg.FS, ReadOnly: cfg.ReadOnly, Memory: share(cfg.MemoryLimit, pebbleShare), Logger: cfg.Logger,
+	})
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{Engine: e}
+	if err := n.start(&cfg); err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return n, nil
+}
+
+func (n *Node) start(cfg *Config) error {
+	saved, err := n.Engine.Setting(engine.TimestampLimit)
+	if err != nil {
+		return err
+	}
+	save := func(limit tso.Timestamp) error { return n.Engine.SetSetting(engine.TimestampLimit, uint64(limit)) }
+	if cfg.ReadOnly {
+		// Nothing commits, so no later oracle needs to know of these timestamps.
+		save = func(tso.Timestamp) error { return nil }
+	}
+	clock := cfg.Clock
+	if clock == nil {
+		clock = time.Now
+	}
+	n.LastActive = tso.Timestamp(saved)
+	n.Oracle = tso.NewOracle(n.LastActive, save, clock)
+	n.Store, err = store.Open(store.Config{
+		Engine: n.Engine, Oracle: n.Oracle, NewLog: cfg.NewLog,
+		Memory: share(cfg.MemoryLimit, memEngineShare), LockMemory: share(cfg.MemoryLimit, lockTableShare),
+	})
+	return err
+}
+
+// Close finishes the writes under way and frees the directory. It must be called once.
+func (n *Node) Close() error {
+	return cmp.Or(n.Store.Close(), n.Oracle.Close(), n.Engine.Close())
+}

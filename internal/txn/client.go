@@ -1,0 +1,130 @@
+// Package txn is the Percolator coordinator: it turns a transaction's reads and
+// writes into the commands of package mvcc.
+//
+// Reads go to a snapshot and writes to a buffer. How the buffer is committed
+// depends on what lies below:
+//
+//   - A [Local] store commits any buffer in one validated step.
+//   - A [Store] offers only the commands of the wire, region by region. There
+//     the coordinator picks one-phase, async or two-phase commit, keeps its locks
+//     alive, and settles the locks of transactions that have died.
+//
+// On either, a transaction that outgrows its buffer flushes it as locks, and
+// commits by its primary.
+//
+// # Invariants
+//
+//   - A serializable transaction commits at C only if all that it read is
+//     unchanged at C.
+//   - A transaction whose outcome is unknown is never rolled back.
+//   - A transaction that has ended holds nothing, or else others can tell that
+//     it has ended.
+package txn
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/perkv/perkv/internal/mvcc"
+	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/store"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// ErrRegionChanged is a [Store]'s answer to a command whose keys are no longer in
+// one region. The command did nothing.
+var ErrRegionChanged = errors.New("region changed")
+
+// A Store is the commands of the wire. Each must keep within one region.
+//
+// A command that may or may not have run fails with errs.ErrUndetermined. Any
+// other error means that it did not.
+type Store interface {
+	Timestamp(context.Context) (tso.Timestamp, error)
+	// Region returns the region that holds key or, in reverse, the keys just
+	// below it. In reverse an empty key is the end of the key space.
+	Region(ctx context.Context, key []byte, reverse bool) (span.Span, error)
+
+	Get(ctx context.Context, r mvcc.Read, key []byte) (mvcc.Value, error)
+	BatchGet(ctx context.Context, r mvcc.Read, keys [][]byte) (rows []mvcc.Row, provisional bool, err error)
+	Scan(context.Context, *mvcc.ScanRequest) (mvcc.Page, error)
+	ReadFlushed(context.Context, *store.FlushedRequest) (mvcc.Page, error)
+	ScanLocks(ctx context.Context, in span.Span, maxTS tso.Timestamp, limit int) ([]mvcc.KeyLock, error)
+
+	Prewrite(context.Context, *mvcc.PrewriteRequest) (mvcc.PrewriteResult, error)
+	Commit(ctx context.Context, keys [][]byte, startTS, commitTS tso.Timestamp) error
+	Rollback(ctx context.Context, keys [][]byte, startTS tso.Timestamp) error
+	CheckStatus(context.Context, *mvcc.StatusRequest) (mvcc.Status, error)
+	CheckSecondaries(ctx context.Context, keys [][]byte, startTS tso.Timestamp) (mvcc.Secondaries, error)
+	Heartbeat(context.Context, *mvcc.HeartbeatRequest) (ttl uint64, err error)
+	Resolve(ctx context.Context, in span.Span, outcomes mvcc.Outcomes) error
+	Lock(context.Context, *store.LockRequest) ([]mvcc.LockResult, error)
+	Unlock(ctx context.Context, keys [][]byte, startTS, forUpdateTS tso.Timestamp) error
+}
+
+// A Local is a store in this process that has no other client. No lock's owner
+// can have died unnoticed, so locks need neither TTL nor heartbeat.
+// [store.Embedded] documents the methods.
+type Local interface {
+	Store
+	mvcc.Judge
+	CommitValidated(context.Context, *store.CommitRequest) (store.Ordered, error)
+	Sync() error
+	RaiseGate(owner tso.Timestamp, spans []span.Span)
+	LowerGate()
+}
+
+// Limits bound what one transaction keeps in memory, in bytes.
+type Limits struct {
+	// Buffer is the size at which the write buffer is flushed.
+	Buffer int
+	// Pinned is the most that may stay in the buffer through a flush.
+	Pinned int
+	// Reads is the size at which the read set is made coarser.
+	Reads int
+}
+
+const (
+	// lockTTL is how long a lock outlives its owner's last heartbeat.
+	lockTTL = 3 * time.Second
+	// cleanupTimeout bounds the work that goes on after a caller's context has
+	// ended. Whatever it leaves, others resolve.
+	cleanupTimeout = 20 * time.Second
+
+	// The most bytes of keys and values in one command.
+	wireBatch  = 16 << 10
+	localBatch = 1 << 20
+)
+
+// A Client runs transactions. It is safe for concurrent use.
+type Client struct {
+	store     Store
+	local     Local // nil over the wire
+	limits    Limits
+	batchSize int
+	// gateTurn is held by the one transaction that may raise the gate.
+	gateTurn   chan struct{}
+	background sync.WaitGroup
+}
+
+// NewClient returns a client of s, which may be a [Local].
+func NewClient(s Store, limits Limits) *Client {
+	c := &Client{store: s, limits: limits, batchSize: wireBatch, gateTurn: make(chan struct{}, 1)}
+	if local, ok := s.(Local); ok {
+		c.local, c.batchSize = local, localBatch
+	}
+	return c
+}
+
+// Wait returns once the secondaries of all commits so far are committed.
+func (c *Client) Wait() { c.background.Wait() }
+
+// detach returns a context for finishing what a transaction has begun.
+func (c *Client) detach(ctx context.Context) (context.Context, context.CancelFunc) {
+	if ctx = context.WithoutCancel(ctx); c.local != nil {
+		return ctx, func() {} // nobody else would
+	}
+	return context.WithTimeout(ctx, cleanupTimeout)
+}

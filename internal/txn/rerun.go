@@ -1,0 +1,133 @@
+package txn
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/perkv/perkv/internal/mvcc"
+	"github.com/perkv/perkv/internal/span"
+)
+
+const (
+	// maxRerunLocks is the most locks that a rerun takes unasked.
+	maxRerunLocks = 1024
+	// gateAllAfter is how many reruns may fail before one stops all other writers.
+	// That takes a closure that touches different keys each time.
+	gateAllAfter = 3
+)
+
+// A rerun is how a transaction that lost a conflict protects its next run. It
+// locks the keys that it touched, in order, and gates the ranges. Only then
+// does it take its snapshot, so nothing that it read last time can change.
+type rerun struct {
+	attempt int
+	// locks maps each key to whether a shared lock will do.
+	locks map[string]bool
+	// locksWrites is false for a transaction too large to lock.
+	locksWrites bool
+	gate        []span.Span
+	raised      bool // it has its turn at the gate
+}
+
+func (r *rerun) gated() bool { return r != nil && r.raised }
+
+// planRerun makes the plan from what the lost transaction got to do.
+func (t *Txn) planRerun() *rerun {
+	w := t.w
+	next := &rerun{attempt: 1, locks: map[string]bool{}}
+	if last := w.rerun; last != nil {
+		next.attempt, next.locks, next.gate = last.attempt+1, last.locks, last.gate
+	}
+	w.reads.seal()
+	writes := w.buffer.mutations()
+	next.locksWrites = !w.held.hasFlushed() && len(next.locks)+len(writes)+w.held.lockCount() <= maxRerunLocks
+	if next.locksWrites {
+		for _, m := range writes {
+			next.want(string(m.Key), m.Op == mvcc.OpSharedLock)
+		}
+		if w.held != nil {
+			for key, lock := range w.held.locks {
+				if !isStandIn(key) {
+					next.want(key, lock.shared)
+				}
+			}
+		}
+	} else {
+		clear(next.locks)
+		if len(writes) > 0 {
+			next.gate = append(next.gate, span.Closed(writes[0].Key, writes[len(writes)-1].Key).Clone())
+		}
+		if w.held.hasFlushed() {
+			next.gate = append(next.gate, w.held.prewritten)
+		}
+	}
+	switch {
+	case t.level != Serializable:
+	case next.locksWrites && len(next.locks)+len(w.reads.keys) <= maxRerunLocks:
+		for _, key := range w.reads.keys {
+			next.want(string(key), true)
+		}
+		next.gate = append(next.gate, w.reads.spans...)
+	default:
+		next.gate = append(next.gate, w.reads.asSpans()...)
+	}
+	// A large transaction that died early has not shown where it would go on to write.
+	if next.gate = span.Merge(next.gate); next.attempt > gateAllAfter || next.attempt > 1 && !next.locksWrites {
+		next.gate = []span.Span{{}}
+	}
+	return next
+}
+
+func (r *rerun) want(key string, shared bool) {
+	sharedBefore, wanted := r.locks[key]
+	r.locks[key] = shared && (sharedBefore || !wanted)
+}
+
+// begin starts the rerun in t.
+func (r *rerun) begin(ctx context.Context, c *Client, t *Txn, opts Options) error {
+	gate := c.local != nil && len(r.gate) > 0
+	if gate {
+		// The turn comes before any lock, so that waiting for it is in no deadlock.
+		select {
+		case c.gateTurn <- struct{}{}:
+			r.raised = true
+		case <-ctx.Done():
+			t.w = nil
+			return ctx.Err()
+		}
+		if len(r.locks) == 0 {
+			// Unlocked writes are checked against the start timestamp, so that too must come after.
+			c.local.RaiseGate(0, r.gate)
+		}
+	}
+	if err := c.Begin(ctx, t, opts); err != nil {
+		r.lowerGate(c)
+		return err
+	}
+	t.w.rerun, t.managed = r, true
+	for _, key := range slices.Sorted(maps.Keys(r.locks)) {
+		if _, err := t.lock([]byte(key), lockMode{shared: r.locks[key]}); err != nil {
+			return err
+		}
+	}
+	if gate {
+		c.local.RaiseGate(t.startTS, r.gate)
+	}
+	if len(r.locks) == 0 {
+		return nil
+	}
+	readTS, err := c.store.Timestamp(ctx)
+	t.snap = *t.snapshotAt(readTS)
+	return err
+}
+
+func (r *rerun) lowerGate(c *Client) {
+	if r.gated() {
+		r.raised = false
+		c.local.LowerGate()
+		<-c.gateTurn
+	}
+}
+
+func (t *Txn) lowerGate() { t.w.rerun.lowerGate(t.client) }

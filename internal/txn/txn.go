@@ -1,0 +1,144 @@
+package txn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/mvcc"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// A Level is an isolation level.
+type Level uint8
+
+// The levels. Package perkv documents them.
+const (
+	Serializable Level = iota
+	SnapshotIsolation
+	ReadCommitted
+)
+
+// Options configure one transaction.
+type Options struct {
+	Level       Level
+	Pessimistic bool
+	ReadOnly    bool
+	// AsOf, if set, is the past timestamp that a read-only transaction reads at.
+	AsOf tso.Timestamp
+}
+
+// A Txn is a transaction. It is not safe for concurrent use.
+type Txn struct {
+	client *Client
+	ctx    context.Context
+	// startTS names the transaction and its locks. snap is at the same timestamp,
+	// except in a rerun, which reads only once it holds its locks.
+	startTS, commitTS tso.Timestamp
+	snap              snapshot
+	w                 *writer // nil if read-only
+	ended             error   // what calls return from now on
+
+	level Level
+	// managed says that Run ends the transaction. Only then may a writer read
+	// what is not yet durable, because only then is there a later moment at which
+	// to wait for it.
+	managed     bool
+	provisional bool // it has done so
+}
+
+// A writer is the state of a transaction that may write.
+type writer struct {
+	buffer      buffer
+	reads       readSet
+	pessimistic bool
+	began       time.Time // only over the wire, for TTLs
+	held        *holdings // nil until it holds something in the store
+	// rereading lists the scans of its flushed writes, which must not be overwritten ahead of them.
+	rereading []*source
+	rerun     *rerun // nil on a first run
+	// lost is the conflict or deadlock that ended the transaction, if one did.
+	lost error
+}
+
+// Begin starts a transaction in t.
+func (c *Client) Begin(ctx context.Context, t *Txn, opts Options) error {
+	*t = Txn{client: c, ctx: ctx, level: opts.Level, ended: errs.ErrTxnDone}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	ts, err := c.store.Timestamp(ctx)
+	switch {
+	case err != nil:
+		return err
+	case opts.AsOf > ts:
+		return fmt.Errorf("timestamp %d (%s) is in the future", opts.AsOf, opts.AsOf.Time().Format(time.RFC3339))
+	case opts.AsOf != 0:
+		ts, t.level = opts.AsOf, SnapshotIsolation
+	case !opts.ReadOnly:
+		t.w = &writer{pessimistic: opts.Pessimistic || opts.Level == ReadCommitted}
+		if t.w.reads.limit = c.limits.Reads; c.local == nil {
+			t.w.began = time.Now()
+		}
+	}
+	t.startTS, t.snap.ts, t.ended = ts, ts, nil
+	return nil
+}
+
+// ReadTS returns the timestamp of the transaction's snapshot.
+func (t *Txn) ReadTS() tso.Timestamp { return t.snap.ts }
+
+// CommitTS returns when the transaction committed, or zero if it has written nothing.
+func (t *Txn) CommitTS() tso.Timestamp { return t.commitTS }
+
+// usable returns why the transaction can do nothing more, or nil.
+func (t *Txn) usable() error {
+	if t.ended != nil {
+		return t.ended
+	}
+	return t.ctx.Err()
+}
+
+// check is usable, for a call that takes a key and perhaps a value.
+func (t *Txn) check(key, value []byte) error {
+	if err := t.usable(); err != nil {
+		return err
+	}
+	if len(key) == 0 {
+		return errs.ErrEmptyKey
+	}
+	return mvcc.CheckSize(key, value)
+}
+
+var errReadOnlyTxn = fmt.Errorf("transaction is %w", errs.ErrReadOnly)
+
+// checkWrite is check, for a call that writes or locks.
+func (t *Txn) checkWrite(key, value []byte) error {
+	if err := t.check(key, value); err != nil || t.w != nil {
+		return err
+	}
+	return errReadOnlyTxn
+}
+
+// Rollback ends the transaction without committing. It does nothing if the
+// transaction has ended.
+func (t *Txn) Rollback() error {
+	if t.ended != nil {
+		return nil
+	}
+	t.ended = errs.ErrTxnDone
+	return t.release()
+}
+
+// abort ends a transaction that cannot go on, and returns the cause, as all
+// later calls will.
+func (t *Txn) abort(cause error) error {
+	if errors.Is(cause, errs.ErrConflict) || errors.Is(cause, errs.ErrDeadlock) {
+		t.w.lost = cause
+	}
+	t.ended = cause
+	_ = t.release() // the cause matters more, and others can resolve what is left
+	return cause
+}
