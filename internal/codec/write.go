@@ -17,9 +17,9 @@ const (
 	KindDelete Kind = 'D'
 	// KindLock changes nothing, but conflicts with concurrent writers.
 	KindLock Kind = 'L'
-	// KindRollback, in a write record, refuses a dead transaction's late requests.
+	// KindRollback is a write record that refuses a dead transaction's late requests.
 	KindRollback Kind = 'R'
-	// KindPessimistic, in a lock, reserves the key for a write still to come.
+	// KindPessimistic is a lock that reserves the key for a write still to come.
 	KindPessimistic Kind = 'S'
 )
 

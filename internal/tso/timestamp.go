@@ -9,7 +9,7 @@ import (
 // in its low 18. Zero means unset.
 type Timestamp uint64
 
-// Max, as a read timestamp, means the latest committed version.
+// Max is the read timestamp that means the latest committed version.
 const Max Timestamp = math.MaxUint64
 
 const logicalBits = 18
