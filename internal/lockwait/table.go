@@ -112,6 +112,13 @@ func (t *Table[R]) Holders(key []byte) (holders []tso.Timestamp, awaited bool) {
 	return nil, false
 }
 
+// Queued reports whether w is in a queue.
+func (t *Table[R]) Queued(w *Waiter[R]) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return w.queue != nil
+}
+
 // Mark returns a point in the order of arrivals, for [Waiter.Before].
 func (t *Table[R]) Mark() uint64 {
 	t.mu.Lock()

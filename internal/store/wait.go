@@ -12,6 +12,7 @@ import (
 	"github.com/perkv/perkv/internal/lockwait"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/tso"
+	"github.com/perkv/perkv/internal/waithook"
 )
 
 // A LockRequest is a request for pessimistic locks that can wait for them.
@@ -88,6 +89,7 @@ func (s *Store) Lock(ctx context.Context, req *LockRequest) ([]mvcc.LockResult, 
 	}
 	x.unlatch()
 	if x.release(); w != nil {
+		s.announce(ctx, w, blocked.Locks[0])
 		a = s.await(ctx, w, blocked.Locks[0].Key)
 	}
 	if a.err == nil && req.Provisional {
@@ -112,6 +114,13 @@ func (s *Store) enqueue(w *waiter, blocker mvcc.KeyLock) {
 		return k.Shared && bytes.Equal(k.Key, blocker.Key)
 	})
 	s.waits.Enqueue(blocker.Key, holdersOf(blocker.Entry), w)
+}
+
+// announce tells the context's hook, if it has one, that w has been queued.
+func (s *Store) announce(ctx context.Context, w *waiter, blocker mvcc.KeyLock) {
+	if hook := waithook.From(ctx); hook != nil {
+		hook(waithook.Wait{Key: blocker.Key, Holders: holdersOf(blocker.Entry), Queued: func() bool { return s.waits.Queued(w) }})
+	}
 }
 
 func holdersOf(entry *codec.LockEntry) []tso.Timestamp {
