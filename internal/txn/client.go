@@ -16,7 +16,8 @@
 //
 //   - A serializable transaction commits at C only if all that it read is
 //     unchanged at C.
-//   - A transaction whose outcome is unknown is never rolled back.
+//   - A transaction whose outcome is unknown is never rolled back, and no other
+//     fails with errs.ErrUndetermined.
 //   - A transaction that has ended holds nothing, or else others can tell that
 //     it has ended.
 package txn
@@ -34,7 +35,7 @@ import (
 )
 
 // ErrRegionChanged is a [Store]'s answer to a command whose keys are no longer in
-// one region. The command did nothing.
+// one region. The command did nothing. A command of one key never gets it.
 var ErrRegionChanged = errors.New("region changed")
 
 // A Store is the commands of the wire. Each must keep within one region.
@@ -120,6 +121,12 @@ func NewClient(s Store, limits Limits) *Client {
 
 // Wait returns once the secondaries of all commits so far are committed.
 func (c *Client) Wait() { c.background.Wait() }
+
+// now returns a new timestamp.
+func (c *Client) now(ctx context.Context) (tso.Timestamp, error) {
+	ts, err := c.store.Timestamp(ctx)
+	return ts, notCommitted(err)
+}
 
 // detach returns a context for finishing what a transaction has begun.
 func (c *Client) detach(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -34,14 +34,14 @@ func (t *Txn) commit() error {
 	case w.held.hasFlushed():
 		err = t.commitFlushed()
 	case w.buffer.len() == 0:
-		return t.Rollback() // a snapshot alone is always serializable
+		_ = t.Rollback() // a snapshot alone is serializable, whatever becomes of a rerun's locks
 	case t.client.local != nil:
 		err = t.commitLocal(t.mutations())
 	default:
 		err = t.commitWire()
 	}
 	if err != nil && t.ended == nil {
-		err = t.abort(err)
+		err = t.fail(err)
 	}
 	t.ended = errs.ErrTxnDone
 	return err
@@ -123,9 +123,8 @@ func (t *Txn) commitLocal(mutations []mvcc.Mutation) error {
 }
 
 func (t *Txn) order(req *store.CommitRequest) (store.Ordered, error) {
-	gated := t.w.rerun.gated()
-	if gated {
-		t.holdings()
+	if t.w.rerun.gated() {
+		t.holdings() // it will wait for locks, and must do so under mu
 	}
 	h := t.w.held
 	if h != nil {
@@ -141,13 +140,10 @@ func (t *Txn) order(req *store.CommitRequest) (store.Ordered, error) {
 			return ordered, nil
 		}
 		blocked, ok := errors.AsType[*mvcc.LockedError](err)
-		switch {
-		case !ok:
+		if !ok {
 			return ordered, asConflict(err, req.Primary, t.startTS)
-		case !gated:
-			return ordered, lockConflict(blocked.Locks[0].Key, &blocked.Locks[0].Entry.Holders[0], t.startTS)
 		}
-		if err := (prewriter{h, true}).outwait(t.ctx, blocked.Locks[0].Key); err != nil {
+		if err := t.prewriter().clearLocal(t.ctx, blocked.Locks[0]); err != nil {
 			return ordered, err
 		}
 	}
@@ -171,7 +167,7 @@ func (t *Txn) commitFlushed() error {
 			h.cover(c.mutations)
 		}
 		_, err := c.prewrite(c.request())
-		return notCommitted(err)
+		return err
 	})
 	if err != nil {
 		return err

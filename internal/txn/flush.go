@@ -95,7 +95,7 @@ func (h *holdings) startFlush(t *Txn, writes []mvcc.Mutation) error {
 	ctx, cancel := context.WithCancel(h.ctx)
 	f := &flush{writes: buffer{sorted: writes}, cancel: cancel, done: make(chan struct{})}
 	h.flush = f
-	p := prewriter{h, t.w.rerun.gated()}
+	p := t.prewriter()
 	go func() {
 		defer close(f.done)
 		defer cancel()
@@ -123,8 +123,8 @@ func (h *holdings) letReadersPush() error {
 	held.forUpdateTS++ // only a newer request rewrites the lock
 	req := h.lockRequest(mvcc.LockKey{Key: h.primary}, held.forUpdateTS)
 	req.MinCommitTS, req.Force = held.forUpdateTS+1, false
-	if _, err := h.client.store.Lock(h.ctx, req); err != nil {
-		return asConflict(err, h.primary, h.startTS)
+	if _, err := h.wait(h.ctx, req); err != nil {
+		return err
 	}
 	h.locks[string(h.primary)], h.forUpdateTS = held, max(h.forUpdateTS, held.forUpdateTS)
 	return nil
@@ -137,7 +137,7 @@ func (t *Txn) awaitFlush() error {
 	}
 	f := t.w.held.flush
 	if <-f.done; f.err != nil {
-		return t.abort(notCommitted(f.err))
+		return t.abort(f.err)
 	}
 	return nil
 }

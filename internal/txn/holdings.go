@@ -34,6 +34,9 @@ type holdings struct {
 	generation uint64
 	prewritten span.Span
 	flush      *flush // the latest
+	// metDead says that a remote lock request has found its key's holder dead. Later
+	// ones look before they wait, or each key of that holder would cost a whole wait.
+	metDead bool
 	// settled says that the locks are given back, or no longer ours to give.
 	settled bool
 
@@ -169,7 +172,7 @@ func (h *holdings) unlock(ctx context.Context, committed *buffer) error {
 		keys = append(keys, []byte(key))
 	}
 	slices.SortFunc(keys, bytes.Compare)
-	return h.client.eachKeyBatch(ctx, keys, func(ctx context.Context, keys [][]byte) error {
+	return eachBatch(ctx, h.client, keys, func(ctx context.Context, keys [][]byte) error {
 		return h.client.store.Unlock(ctx, keys, h.startTS, tso.Max)
 	})
 }

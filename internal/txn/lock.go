@@ -159,16 +159,22 @@ func (h *holdings) lockRequest(key mvcc.LockKey, forUpdateTS tso.Timestamp) *sto
 
 // wait asks for a lock until it has it.
 func (h *holdings) wait(ctx context.Context, req *store.LockRequest) (*mvcc.LockResult, error) {
-	for ; ; req.TTL = h.ttl() {
+	patience := req.Wait
+	if h.metDead {
+		req.Wait = 0
+	}
+	for ; ; req.TTL, req.Wait = h.ttl(), patience {
 		results, err := h.client.store.Lock(ctx, req)
 		if err == nil {
 			return &results[0], nil
 		}
 		if blocked, ok := errors.AsType[*mvcc.LockedError](err); ok {
-			_, err = h.client.resolve(ctx, blocked.Locks, 0)
+			var live []obstacle
+			live, err = h.client.resolve(ctx, blocked.Locks, 0)
+			h.metDead = h.metDead || len(live) == 0
 		}
 		if err != nil {
-			return nil, notCommitted(asConflict(err, req.Keys[0].Key, h.startTS))
+			return nil, asConflict(err, req.Keys[0].Key, h.startTS)
 		}
 	}
 }

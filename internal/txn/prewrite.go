@@ -18,6 +18,8 @@ type prewriter struct {
 	gated bool
 }
 
+func (t *Txn) prewriter() prewriter { return prewriter{t.holdings(), t.w.rerun.gated()} }
+
 // send prewrites one batch.
 func (p prewriter) send(ctx context.Context, req mvcc.PrewriteRequest, batch []mvcc.Mutation) (mvcc.PrewriteResult, error) {
 	req.Mutations = batch
@@ -37,14 +39,11 @@ func (p prewriter) send(ctx context.Context, req mvcc.PrewriteRequest, batch []m
 // clear returns nil when it is worth trying again after meeting locks.
 func (p prewriter) clear(ctx context.Context, locks []mvcc.KeyLock, wait *backoff) error {
 	if p.client.local != nil {
-		if !p.gated {
-			return lockConflict(locks[0].Key, &locks[0].Entry.Holders[0], p.startTS)
-		}
-		return p.outwait(ctx, locks[0].Key)
+		return p.clearLocal(ctx, locks[0])
 	}
 	live, err := p.client.resolve(ctx, locks, 0)
 	if err != nil || len(live) == 0 {
-		return notCommitted(err)
+		return err
 	}
 	for _, o := range live {
 		if err := p.yield(o); err != nil {
@@ -54,13 +53,17 @@ func (p prewriter) clear(ctx context.Context, locks []mvcc.KeyLock, wait *backof
 	return wait.sleep(ctx)
 }
 
-// outwait stands in a key's queue, where deadlocks are seen, until it is free.
-func (p prewriter) outwait(ctx context.Context, key []byte) error {
-	_, err := p.wait(ctx, p.lockRequest(mvcc.LockKey{Key: key}, p.startTS))
-	if err != nil {
-		return err
+// clearLocal is clear where every lock's owner is alive. Only the holder of the
+// gate waits, and in the key's queue, where deadlocks are seen.
+func (p prewriter) clearLocal(ctx context.Context, l mvcc.KeyLock) error {
+	if !p.gated {
+		return lockConflict(l.Key, &l.Entry.Holders[0], p.startTS)
 	}
-	return p.client.store.Unlock(context.WithoutCancel(ctx), [][]byte{key}, p.startTS, tso.Max)
+	_, err := p.wait(ctx, p.lockRequest(mvcc.LockKey{Key: l.Key}, p.startTS))
+	if err == nil {
+		err = p.client.store.Unlock(context.WithoutCancel(ctx), [][]byte{l.Key}, p.startTS, tso.Max)
+	}
+	return notCommitted(err)
 }
 
 // yield is the rule for a transaction that holds prewritten locks. No deadlock

@@ -42,7 +42,7 @@ func (t *Txn) snapshot() (*snapshot, error) {
 	if t.level != ReadCommitted {
 		return &t.snap, nil
 	}
-	ts, err := t.client.store.Timestamp(t.ctx)
+	ts, err := t.client.now(t.ctx)
 	return t.snapshotAt(ts), err
 }
 
@@ -109,7 +109,7 @@ func (t *Txn) committed(key []byte) ([]byte, error) {
 		}
 		blocked, ok := errors.AsType[*mvcc.LockedError](err)
 		if !ok {
-			return nil, err
+			return nil, notCommitted(err)
 		}
 		if err := t.readPast(s, blocked.Locks, &wait, nil); err != nil {
 			return nil, err
@@ -181,10 +181,10 @@ func (t *Txn) batchGet(s *snapshot, keys [][]byte, needCommitTS bool, yield yiel
 			err = get(t.ctx, keys)
 		} else {
 			slices.SortFunc(keys, bytes.Compare)
-			err = t.client.eachKeyBatch(t.ctx, keys, get)
+			err = eachBatch(t.ctx, t.client, keys, get)
 		}
 		if err != nil || len(blocked) == 0 {
-			return found, err
+			return found, notCommitted(err)
 		}
 		if err := t.readPast(s, blocked, &wait, yield); err != nil {
 			return nil, err

@@ -52,6 +52,10 @@ func split[T item](ctx context.Context, c *Client, items []T) (batches [][]T, er
 // eachBatch sends items in parallel batches, and cuts again any whose region
 // has changed. After an error it starts no more, and cancels the others.
 func eachBatch[T item](ctx context.Context, c *Client, items []T, send func(context.Context, []T) error) error {
+	return sendBatches(ctx, c, items, backoff{}, send)
+}
+
+func sendBatches[T item](ctx context.Context, c *Client, items []T, waited backoff, send func(context.Context, []T) error) error {
 	batches, err := split(ctx, c, items)
 	if err != nil {
 		return err
@@ -61,10 +65,11 @@ func eachBatch[T item](ctx context.Context, c *Client, items []T, send func(cont
 		if !errors.Is(err, ErrRegionChanged) {
 			return err
 		}
-		if err := new(backoff).sleep(ctx); err != nil {
+		wait := waited
+		if err := wait.sleep(ctx); err != nil {
 			return err
 		}
-		return eachBatch(ctx, c, batch, send)
+		return sendBatches(ctx, c, batch, wait, send)
 	}
 	if len(batches) == 1 {
 		return one(ctx, batches[0])
@@ -80,10 +85,6 @@ func eachBatch[T item](ctx context.Context, c *Client, items []T, send func(cont
 		})
 	}
 	return group.Wait()
-}
-
-func (c *Client) eachKeyBatch(ctx context.Context, keys [][]byte, send func(context.Context, [][]byte) error) error {
-	return eachBatch(ctx, c, keys, send)
 }
 
 // firstRegion returns the part of a span that lies in the region where a scan of it begins.

@@ -48,9 +48,7 @@ func (t *Txn) planRerun() *rerun {
 		}
 		if w.held != nil {
 			for key, lock := range w.held.locks {
-				if !isStandIn(key) {
-					next.want(key, lock.shared)
-				}
+				next.want(key, lock.shared)
 			}
 		}
 	} else {
@@ -80,6 +78,9 @@ func (t *Txn) planRerun() *rerun {
 }
 
 func (r *rerun) want(key string, shared bool) {
+	if isStandIn(key) {
+		return
+	}
 	sharedBefore, wanted := r.locks[key]
 	r.locks[key] = shared && (sharedBefore || !wanted)
 }
@@ -117,7 +118,7 @@ func (r *rerun) begin(ctx context.Context, c *Client, t *Txn, opts Options) erro
 	if len(r.locks) == 0 {
 		return nil
 	}
-	readTS, err := c.store.Timestamp(ctx)
+	readTS, err := c.now(ctx)
 	t.snap = *t.snapshotAt(readTS)
 	return err
 }

@@ -46,14 +46,14 @@ func obstacles(locks []mvcc.KeyLock) []obstacle {
 // resolve rolls forward or back the locks whose transactions have ended or died,
 // and returns the rest. A reader gives its timestamp, to push them past it.
 func (c *Client) resolve(ctx context.Context, locks []mvcc.KeyLock, readTS tso.Timestamp) (live []obstacle, err error) {
-	now, err := c.store.Timestamp(ctx)
+	now, err := c.now(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, o := range obstacles(locks) {
 		status, err := c.settle(ctx, o, readTS, now)
 		if err != nil {
-			return nil, err
+			return nil, notCommitted(err)
 		}
 		if status.Lock != nil {
 			o.pushed = status.Action == mvcc.Pushed
@@ -97,7 +97,7 @@ func (c *Client) settle(ctx context.Context, o obstacle, readTS, now tso.Timesta
 		return status, err
 	}
 	slices.SortFunc(o.keys, bytes.Compare)
-	return status, c.eachKeyBatch(ctx, o.keys, func(ctx context.Context, keys [][]byte) error {
+	return status, eachBatch(ctx, c, o.keys, func(ctx context.Context, keys [][]byte) error {
 		if o.lock.Kind == codec.KindPessimistic {
 			return c.store.Unlock(ctx, keys, o.lock.StartTS, tso.Max)
 		}
@@ -116,12 +116,14 @@ func (c *Client) fate(ctx context.Context, lock *codec.Lock, readTS, now tso.Tim
 		ForPessimisticLock: lock.Kind == codec.KindPessimistic,
 	}
 	status, err := c.store.CheckStatus(ctx, req)
-	_, mismatch := errors.AsType[*mvcc.PrimaryMismatchError](err)
+	other, mismatch := errors.AsType[*mvcc.PrimaryMismatchError](err)
 	switch {
 	case errors.Is(err, mvcc.ErrTxnNotFound):
 		return mvcc.Status{Lock: lock}, nil
 	case mismatch && req.ForPessimisticLock:
 		return mvcc.Status{}, nil // its transaction has moved on without it
+	case mismatch && other.Entry.Shared:
+		return c.fateUnderSharers(ctx, lock)
 	case err != nil || status.Lock == nil || !status.Lock.Async || !expired(status.Lock, now):
 		return status, err
 	}
@@ -138,6 +140,16 @@ func (c *Client) fate(ctx context.Context, lock *codec.Lock, readTS, now tso.Tim
 	return mvcc.Status{CommitTS: commitTS}, err
 }
 
+// fateUnderSharers is for a primary key that others now share, where a status
+// check is refused. The caller may be one of them, so it cannot wait them out.
+func (c *Client) fateUnderSharers(ctx context.Context, lock *codec.Lock) (mvcc.Status, error) {
+	state, err := c.store.CheckSecondaries(ctx, [][]byte{lock.Primary}, lock.StartTS)
+	if len(state.Locks) > 0 {
+		return mvcc.Status{Lock: lock}, err // they have left, and the primary has arrived
+	}
+	return mvcc.Status{CommitTS: state.CommitTS}, err
+}
+
 // asyncOutcome decides a dead async commit: committed if every key was
 // prewritten, and otherwise rolled back.
 func (c *Client) asyncOutcome(ctx context.Context, primary *codec.Lock) (commitTS tso.Timestamp, decided bool, err error) {
@@ -145,7 +157,7 @@ func (c *Client) asyncOutcome(ctx context.Context, primary *codec.Lock) (commitT
 	var ended *mvcc.Secondaries
 	var mu sync.Mutex
 	keys := slices.SortedFunc(slices.Values(primary.Secondaries), bytes.Compare)
-	err = c.eachKeyBatch(ctx, keys, func(ctx context.Context, keys [][]byte) error {
+	err = eachBatch(ctx, c, keys, func(ctx context.Context, keys [][]byte) error {
 		state, err := c.store.CheckSecondaries(ctx, keys, primary.StartTS)
 		mu.Lock()
 		defer mu.Unlock()

@@ -42,7 +42,7 @@ func (s *source) peek() (*mvcc.Row, error) {
 		s.limit = min(max(6*s.limit, firstPageRows), maxPageRows)
 		page, covered, err := s.fetch(s.rest, s.limit)
 		if err != nil {
-			return nil, err
+			return nil, notCommitted(err)
 		}
 		if s.rows = page.Rows; page.More {
 			_, s.rest = s.rest.Cut(s.rows[len(s.rows)-1].Key, s.reverse)

@@ -51,7 +51,7 @@ func (c *committer) run() error {
 		// Locks may lie on any of the keys, and prewrites may be yet to arrive.
 		ctx, cancel := c.client.detach(c.ctx)
 		defer cancel()
-		_ = c.client.eachKeyBatch(ctx, keysOf(c.mutations, nil), func(ctx context.Context, keys [][]byte) error {
+		_ = eachBatch(ctx, c.client, keysOf(c.mutations, nil), func(ctx context.Context, keys [][]byte) error {
 			return c.client.store.Rollback(ctx, keys, c.startTS) // or others will, after the TTL
 		})
 	}
@@ -65,7 +65,7 @@ func (c *committer) decide() error {
 	// The faster modes commit as they lock, which leaves no moment to validate in.
 	if reads := c.txn.toValidate(); reads.Empty() && !slices.ContainsFunc(c.mutations, isShared) {
 		// A transaction that committed before this call must come out below it.
-		now, err := c.client.store.Timestamp(c.ctx)
+		now, err := c.client.now(c.ctx)
 		if err != nil {
 			return err
 		}
@@ -115,7 +115,7 @@ func (c *committer) prewrite(req mvcc.PrewriteRequest) (mvcc.PrewriteResult, err
 		inDoubt  error
 		possible int // mutations that are, or may be, prewritten in a mode that commits
 	)
-	p := prewriter{c.holdings, c.txn.w.rerun.gated()}
+	p := c.txn.prewriter()
 	err := eachBatch(c.ctx, c.client, c.mutations, func(ctx context.Context, batch []mvcc.Mutation) error {
 		req := req
 		req.OnePhase = req.OnePhase && len(batch) == len(c.mutations)
@@ -139,7 +139,7 @@ func (c *committer) prewrite(req mvcc.PrewriteRequest) (mvcc.PrewriteResult, err
 		return err
 	})
 	switch {
-	case err != nil && possible == len(c.mutations):
+	case err != nil && possible == len(c.mutations) && !fellBack:
 		return combined, inDoubt
 	case err != nil:
 		return combined, notCommitted(err)
@@ -152,12 +152,17 @@ func (c *committer) prewrite(req mvcc.PrewriteRequest) (mvcc.PrewriteResult, err
 // commitPrimary is the commit point of two-phase commit.
 func (c *committer) commitPrimary() error {
 	for {
-		commitTS, err := c.client.store.Timestamp(c.ctx)
+		commitTS, err := c.client.now(c.ctx)
 		if err != nil {
 			return err
 		}
+		if commitTS <= c.forUpdateTS {
+			// A lock was forced over a computed commit timestamp, which can be one
+			// that the oracle had yet to issue. Sharing it would overwrite that commit.
+			continue
+		}
 		if err := c.validate(commitTS); err != nil {
-			return notCommitted(err)
+			return err
 		}
 		err = c.client.store.Commit(c.ctx, [][]byte{c.primary}, c.startTS, commitTS)
 		if _, pushed := errors.AsType[*mvcc.CommitTSExpiredError](err); pushed {
@@ -184,7 +189,7 @@ func (c *committer) committed(commitTS tso.Timestamp, remaining [][]byte) {
 	c.client.background.Go(func() {
 		ctx, cancel := h.client.detach(h.ctx)
 		defer cancel()
-		_ = h.client.eachKeyBatch(ctx, remaining, func(ctx context.Context, keys [][]byte) error {
+		_ = eachBatch(ctx, h.client, remaining, func(ctx context.Context, keys [][]byte) error {
 			return h.client.store.Commit(ctx, keys, h.startTS, commitTS)
 		})
 		_ = h.unlock(ctx, written)

@@ -69,7 +69,11 @@ func (c *Client) Begin(ctx context.Context, t *Txn, opts Options) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	ts, err := c.store.Timestamp(ctx)
+	var began time.Time
+	if c.local == nil {
+		began = time.Now() // before the timestamp, or a slow answer would shorten every TTL
+	}
+	ts, err := c.now(ctx)
 	switch {
 	case err != nil:
 		return err
@@ -78,10 +82,8 @@ func (c *Client) Begin(ctx context.Context, t *Txn, opts Options) error {
 	case opts.AsOf != 0:
 		ts, t.level = opts.AsOf, SnapshotIsolation
 	case !opts.ReadOnly:
-		t.w = &writer{pessimistic: opts.Pessimistic || opts.Level == ReadCommitted}
-		if t.w.reads.limit = c.limits.Reads; c.local == nil {
-			t.w.began = time.Now()
-		}
+		t.w = &writer{pessimistic: opts.Pessimistic || opts.Level == ReadCommitted, began: began}
+		t.w.reads.limit = c.limits.Reads
 	}
 	t.startTS, t.snap.ts, t.ended = ts, ts, nil
 	return nil
@@ -129,12 +131,15 @@ func (t *Txn) Rollback() error {
 		return nil
 	}
 	t.ended = errs.ErrTxnDone
-	return t.release()
+	return notCommitted(t.release())
 }
 
 // abort ends a transaction that cannot go on, and returns the cause, as all
 // later calls will.
-func (t *Txn) abort(cause error) error {
+func (t *Txn) abort(cause error) error { return t.fail(notCommitted(cause)) }
+
+// fail is abort for a commit, which alone can leave the outcome unknown.
+func (t *Txn) fail(cause error) error {
 	if errors.Is(cause, errs.ErrConflict) || errors.Is(cause, errs.ErrDeadlock) {
 		t.w.lost = cause
 	}
