@@ -1,0 +1,44 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/perkv/perkv"
+)
+
+// A misuseError is bad input that cobra could not have seen.
+type misuseError struct{ error }
+
+// advice returns a line that says what to do about a failure, or nothing.
+func advice(err error) string {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return "Name a database with --dir, or create one with 'perkv put'.\n"
+	case errors.Is(err, fs.ErrPermission):
+		return "Run as the directory's owner, or name another with --dir.\n"
+	case errors.Is(err, perkv.ErrInUse):
+		return "Stop the program or shell that has it open, or name another with --dir.\n"
+	case errors.Is(err, perkv.ErrSnapshotTooOld):
+		return "Read at a later time. An age needs its unit, as in 5m.\n"
+	case errors.Is(err, perkv.ErrUndetermined):
+		return "Check the disk, then read the key to see whether the write was made.\n"
+	case errors.Is(err, perkv.ErrDiskFull):
+		return "Free some space on the disk and try again.\n"
+	case errors.Is(err, perkv.ErrCorrupt):
+		return "Keep a copy of the directory as it is, and check the disk.\n"
+	}
+	return ""
+}
+
+// explainFlagError is for whoever meant "-5" as a key or a value.
+func explainFlagError(_ *cobra.Command, err error) error {
+	if e, ok := errors.AsType[*pflag.NotExistError](err); ok && e.GetSpecifiedShortnames() != "" {
+		return fmt.Errorf("%w; put -- before a key or value that starts with a dash", err)
+	}
+	return err
+}

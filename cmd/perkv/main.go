@@ -1,0 +1,83 @@
+// Command perkv reads and writes a perkv database from the command line.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/perkv/perkv/internal/shell"
+)
+
+const (
+	exitDone   = 0
+	exitFailed = 1
+	exitMisuse = 2
+)
+
+func main() {
+	// A closed pipe becomes a failed write, so that the database is still closed.
+	signal.Ignore(syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// run runs one command line and returns its exit status.
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := rootCommand()
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	// Cobra checks the command, flags and arguments first, so an error before this is misuse.
+	accepted := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
+
+	cmd, err := root.ExecuteContextC(ctx)
+	_, badStatement := errors.AsType[shell.MisuseError](err)
+	_, badInput := errors.AsType[misuseError](err)
+	switch {
+	case err == nil:
+		return exitDone
+	case !accepted || badInput:
+		fmt.Fprintf(stderr, "perkv: %v\nSee '%s --help'.\n", err, cmd.CommandPath())
+		return exitMisuse
+	case badStatement:
+		fmt.Fprintln(stderr, "perkv:", err)
+		return exitMisuse
+	case errors.Is(err, context.Canceled):
+		fmt.Fprintln(stderr, "perkv: interrupted")
+	default:
+		fmt.Fprintf(stderr, "perkv: %v\n%s", err, advice(err))
+	}
+	return exitFailed
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "perkv",
+		Short: "A key-value store with durable, serializable transactions",
+		Long: `perkv is a key-value store with durable, serializable transactions.
+
+Data goes to stdout and everything else to stderr.
+Exit status: 0 done, 1 failed or not found, 2 misuse.`,
+		Example: `  perkv put fruit/pear ripe
+  perkv get fruit/pear
+  perkv scan --prefix fruit/
+  perkv shell`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(explainFlagError)
+	db := &database{dir: "./perkv-data"}
+	root.PersistentFlags().Var(db, "dir", "the database's directory")
+	root.AddCommand(getCommand(db), putCommand(db), deleteCommand(db), scanCommand(db), inspectCommand(db), shellCommand(db))
+	return root
+}
