@@ -20,12 +20,17 @@ func (d *database) Set(dir string) error {
 	return nil
 }
 
-// open opens the database for writing, and creates it if need be.
-func (d *database) open() (*perkv.DB, error) { return perkv.Open(d.dir, nil) }
+func (d *database) open(opts *perkv.Options) (*perkv.DB, error) {
+	db, err := perkv.Open(d.dir, opts)
+	if err != nil {
+		return nil, openError{err}
+	}
+	return db, nil
+}
 
 // read runs fn on a database that must exist, and that it cannot change.
 func (d *database) read(fn func(*perkv.DB) error) error {
-	db, err := perkv.Open(d.dir, &perkv.Options{ReadOnly: true})
+	db, err := d.open(&perkv.Options{ReadOnly: true})
 	if err != nil {
 		return err
 	}
@@ -37,7 +42,7 @@ func (d *database) view(ctx context.Context, asOf perkv.TxnOption, fn func(*perk
 }
 
 func (d *database) update(ctx context.Context, fn func(*perkv.Txn) error) error {
-	db, err := d.open()
+	db, err := d.open(nil)
 	if err != nil {
 		return err
 	}

@@ -14,12 +14,18 @@ import (
 // A misuseError is bad input that cobra could not have seen.
 type misuseError struct{ error }
 
+// An openError is a failure to open the directory.
+type openError struct{ error }
+
+func (e openError) Unwrap() error { return e.error }
+
 // advice returns a line that says what to do about a failure, or nothing.
 func advice(err error) string {
+	_, opening := errors.AsType[openError](err)
 	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	case opening && errors.Is(err, fs.ErrNotExist):
 		return "Name a database with --dir, or create one with 'perkv put'.\n"
-	case errors.Is(err, fs.ErrPermission):
+	case opening && errors.Is(err, fs.ErrPermission):
 		return "Run as the directory's owner, or name another with --dir.\n"
 	case errors.Is(err, perkv.ErrInUse):
 		return "Stop the program or shell that has it open, or name another with --dir.\n"
@@ -31,6 +37,8 @@ func advice(err error) string {
 		return "Free some space on the disk and try again.\n"
 	case errors.Is(err, perkv.ErrCorrupt):
 		return "Keep a copy of the directory as it is, and check the disk.\n"
+	case opening:
+		return "Check that --dir names a database, or a new or empty directory.\n"
 	}
 	return ""
 }

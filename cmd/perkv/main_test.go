@@ -109,6 +109,7 @@ func TestMisuseCreatesNothing(t *testing.T) {
 	c := newCLI(t)
 	for message, args := range map[string][]string{
 		"unknown command":      {"frobnicate"},
+		`command "nope"`:       {"help", "nope"},
 		"unknown flag":         {"put", "k", "v", "--as-of", "5m"},
 		"needs KEY and VALUE":  {"put", "k"},
 		"unexpected argument":  {"put", "k", "two", "words"},
@@ -148,10 +149,18 @@ func TestDirectoryInUse(t *testing.T) {
 	}
 }
 
+func TestForeignDirectory(t *testing.T) {
+	c := cli{t, t.TempDir()}
+	if err := os.WriteFile(filepath.Join(c.dir, "notes.txt"), nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	c.fails(exitFailed, "Check that --dir names", "", "put", "k", "v")
+}
+
 func TestHelpHasExamples(t *testing.T) {
 	c := newCLI(t)
 	for _, cmd := range rootCommand().Commands() {
-		if help := c.ok("", cmd.Name(), "--help"); !strings.Contains(help, "Examples:\n  perkv "+cmd.Name()) {
+		if help := c.ok("", "help", cmd.Name()); cmd.Name() != "help" && !strings.Contains(help, "Examples:\n  perkv "+cmd.Name()) {
 			t.Errorf("%s has no example:\n%s", cmd.Name(), help)
 		}
 	}

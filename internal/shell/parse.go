@@ -117,7 +117,7 @@ func (p *parser) statement(st *statement) {
 		if len(p.words) == 0 {
 			p.fail(errors.New(`delete range needs prefix, start or end; for the key itself write delete "range"`))
 		}
-		for p.bound(&st.scan) { //nolint:revive // the condition does the work
+		for p.bound(&st.scan) {
 		}
 	case p.accept("delete"):
 		st.verb, st.key = verbDelete, p.key()
