@@ -2,8 +2,11 @@ package txn
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
+
+	"github.com/perkv/perkv/internal/errs"
 )
 
 // A PanicError is a panic in a transaction's closure.
@@ -25,8 +28,8 @@ func (c *Client) Run(ctx context.Context, t *Txn, opts Options, fn func() error)
 			return err
 		}
 		if t.w.lost == nil {
-			// A commit is ordered after all that it read. Nothing else is.
-			if t.provisional && t.commitTS == 0 {
+			// A commit, even one in doubt, is ordered after all that it read. Nothing else is.
+			if t.provisional && t.commitTS == 0 && !errors.Is(err, errs.ErrUndetermined) {
 				if lost := c.local.Sync(); lost != nil {
 					return notCommitted(lost)
 				}
