@@ -65,7 +65,9 @@ func (c *command) undo(key []byte, entry *codec.LockEntry, own *codec.Lock, coll
 		return err
 	case f.commitTS != 0 && own.Kind != codec.KindPessimistic:
 		return fmt.Errorf("%w: key %q is both locked and committed by transaction %d", errs.ErrCorrupt, key, own.StartTS)
-	case !f.known():
+	case f.commitTS != 0: // a late lock request has landed above its own commit
+		return &CommittedError{key, own.StartTS, f.commitTS}
+	case !f.rolledBack:
 		if own.HasLongValue() {
 			c.delete(codec.FamilyDefault, key, own.StartTS)
 		}

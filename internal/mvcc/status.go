@@ -76,8 +76,8 @@ func (c *command) statusLocked(req *StatusRequest, entry *codec.LockEntry, own *
 		// It may be committed already; only its secondaries can tell.
 		return Status{Lock: own}, nil
 	}
-	if own.WithConflict {
-		// A late forced request can put a lock over its own transaction's end.
+	if own.Kind == codec.KindPessimistic {
+		// A late request can put a lock over its own transaction's end.
 		if f, err := findFate(c.snap, req.Primary, req.StartTS); err != nil || f.known() {
 			c.setEntry(req.Primary, nil)
 			return Status{CommitTS: f.commitTS}, err
