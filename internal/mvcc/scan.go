@@ -60,7 +60,7 @@ type Page struct {
 
 // Scan reads a range.
 func Scan(snap RangeSnapshot, req *ScanRequest) (Page, error) {
-	s := scanner{ScanRequest: req, snap: snap}
+	s := scanner{ScanRequest: *req, snap: snap}
 	s.rows = make([]Row, 0, min(max(req.Limit, 0), 128))
 	// Committed rows are read first, so that locks are sought only in the stretch
 	// that the page covers. Locks can remove rows, hence the loop.
@@ -88,7 +88,9 @@ func Scan(snap RangeSnapshot, req *ScanRequest) (Page, error) {
 }
 
 type scanner struct {
-	*ScanRequest
+	// A copy, so that the verdict it remembers does not outlive the scan: the
+	// caller may send the request again once its judge knows more.
+	ScanRequest
 	snap    RangeSnapshot
 	rows    []Row
 	size    int
