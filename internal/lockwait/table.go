@@ -28,6 +28,7 @@ type Waiter[R any] struct {
 
 	queue   *queue[R] // nil while not queued
 	arrival uint64
+	changed time.Time // its queue's, which may be gone by the time it queues again
 }
 
 type queue[R any] struct {
@@ -35,6 +36,7 @@ type queue[R any] struct {
 	holders []tso.Timestamp
 	waiters []*Waiter[R] // oldest transaction first
 	changed time.Time    // when the lock last changed hands, if it has
+	mark    uint64       // the latest that was given for it
 }
 
 // A Table holds the queues of one store. It is safe for concurrent use.
@@ -72,7 +74,7 @@ func (t *Table[R]) Enqueue(key []byte, holders []tso.Timestamp, w *Waiter[R]) {
 	defer t.mu.Unlock()
 	q := t.queues[string(key)]
 	if q == nil {
-		q = &queue[R]{key: string(key)}
+		q = &queue[R]{key: string(key), changed: w.changed}
 		t.queues[q.key] = q
 	}
 	if w.queue, q.holders = q, holders; w.arrival == 0 {
@@ -119,11 +121,24 @@ func (t *Table[R]) Queued(w *Waiter[R]) bool {
 	return w.queue != nil
 }
 
-// Mark returns a point in the order of arrivals, for [Waiter.Before].
-func (t *Table[R]) Mark() uint64 {
+// Mark returns a point in the order of arrivals, for [Waiter.Before]. It
+// supersedes the earlier marks of key.
+func (t *Table[R]) Mark(key []byte) uint64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.arrivals++
+	if q := t.queues[string(key)]; q != nil {
+		q.mark = t.arrivals
+	}
 	return t.arrivals
+}
+
+// Superseded reports whether key's queue has been marked again since mark.
+func (t *Table[R]) Superseded(key []byte, mark uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	q := t.queues[string(key)]
+	return q != nil && q.mark > mark
 }
 
 // Before reports whether w had arrived by a mark.
@@ -150,14 +165,13 @@ func (t *Table[R]) Leave(w *Waiter[R]) (left bool, changed time.Time) {
 	if w.queue == nil {
 		return false, time.Time{}
 	}
-	changed = w.queue.changed
 	t.remove(w)
-	return true, changed
+	return true, w.changed
 }
 
 func (t *Table[R]) remove(w *Waiter[R]) {
 	q := w.queue
-	w.queue = nil
+	w.queue, w.changed = nil, q.changed
 	if q.waiters = without(q.waiters, w); len(q.waiters) == 0 {
 		delete(t.queues, q.key)
 	}

@@ -246,10 +246,10 @@ func (s *Store) resume(w *waiter, key []byte) (closed bool) {
 
 // wakeRestLater covers for a woken waiter that never comes back for the lock.
 func (s *Store) wakeRestLater(key []byte, by releaser) {
-	mark := s.waits.Mark()
+	mark := s.waits.Mark(key)
 	time.AfterFunc(retryGrace, func() {
 		defer s.latches.Release(s.latches.Acquire(nil, [][]byte{key}))
-		for s.Err() == nil {
+		for s.Err() == nil && !s.waits.Superseded(key, mark) {
 			w := s.waits.Pop(key, func(w *waiter) bool { return w.Before(mark) || w.Request.req.Force })
 			if w == nil || w.Request.req.Force && s.resume(w, key) {
 				return
