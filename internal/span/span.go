@@ -95,8 +95,9 @@ func Compare(a, b []byte, reverse bool) int {
 }
 
 // Merge sorts spans in place, joins those that overlap or touch, and returns
-// the result.
+// the result. It drops empty ones, whose ends would be out of order.
 func Merge(spans []Span) []Span {
+	spans = slices.DeleteFunc(spans, Span.Empty)
 	slices.SortFunc(spans, func(a, b Span) int { return bytes.Compare(a.Start, b.Start) })
 	merged := spans[:0]
 	for _, s := range spans {
