@@ -46,8 +46,29 @@ func (s *Store) admit(req *mvcc.PrewriteRequest) (keys [][]byte, adds int, err e
 }
 
 // Commit runs [mvcc.Commit].
+//
+// The disk shows a batch before it is durable, and nothing in memory keeps
+// readers from a spilled lock's key. So a primary goes ahead of such keys.
 func (s *Store) Commit(ctx context.Context, keys [][]byte, startTS, commitTS tso.Timestamp) error {
-	return s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) { return mvcc.Commit(x.view, keys, startTS, commitTS) })
+	var primary [][]byte
+	err := s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) {
+		mods, err := mvcc.Commit(x.view, keys, startTS, commitTS)
+		if err != nil || !x.locks.spilling || len(keys) == 1 {
+			return mods, err
+		}
+		for i, key := range keys {
+			if own := x.locks.get(key).HeldBy(startTS); own != nil && bytes.Equal(own.Primary, key) {
+				primary = keys[i : i+1]
+				return mvcc.Commit(x.view, primary, startTS, commitTS)
+			}
+		}
+		return mods, nil
+	})
+	if err == nil && primary != nil {
+		// The transaction has committed. Whoever meets a lock that this leaves rolls it forward.
+		_ = s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) { return mvcc.Commit(x.view, keys, startTS, commitTS) })
+	}
+	return err
 }
 
 // Rollback runs [mvcc.Rollback].
