@@ -14,20 +14,18 @@ import (
 )
 
 // Admit refuses, while refusal is still harmless, a write that could not be
-// carried out. adds is how many bytes of new user data the write brings; one
-// that adds none is let into the space reserve, so that a full disk can be cleared.
+// carried out. adds is how many bytes of new user data the write brings. One
+// that adds none passes while the disk works at all, so that a full disk can be
+// cleared and a transaction can give back its locks.
 func (e *Engine) Admit(adds int) error {
 	if e.readOnly {
 		return fmt.Errorf("database is %w", errs.ErrReadOnly)
 	}
-	if err := e.Err(); err != nil {
+	if err := e.Err(); err != nil || adds == 0 {
 		return err
 	}
 	if cause := e.backlog.failure.Load(); cause != nil && e.backlogged() {
 		return fmt.Errorf("writes are stopped because compactions fail: %w", classify(*cause))
-	}
-	if adds == 0 {
-		return nil
 	}
 	return e.space.take(uint64(adds))
 }
@@ -66,20 +64,26 @@ func (g *spaceGuard) take(n uint64) error {
 // writers by itself, but forever if compactions are failing, and could then not
 // be closed. So they wait outside it.
 type backlog struct {
-	stale   atomic.Bool
-	behind  atomic.Bool
-	failure atomic.Pointer[error] // of the last compaction
+	stale      atomic.Bool
+	behind     atomic.Bool
+	lastFailed atomic.Bool
+	// failure is that of the last compaction, or of any that met damage: Pebble
+	// then compacts around the damage, and its successes say nothing of level 0.
+	failure atomic.Pointer[error]
 }
 
 // maxSublevels is how many overlapping level-0 tables a read may have to visit.
 const maxSublevels = 24
 
 func (b *backlog) compacted(err error) {
-	switch {
+	failed := err != nil && !errors.Is(err, pebble.ErrCancelledCompaction)
+	b.lastFailed.Store(failed)
+	switch last := b.failure.Load(); {
+	case last != nil && pebble.IsCorruptionError(*last):
+	case failed:
+		b.failure.Store(&err)
 	case err == nil:
 		b.failure.Store(nil)
-	case !errors.Is(err, pebble.ErrCancelledCompaction):
-		b.failure.Store(&err)
 	}
 	b.stale.Store(true)
 }

@@ -10,10 +10,13 @@ package engine
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
+	"strings"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -57,15 +60,19 @@ func Open(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{fs: &guardFS{FS: cfg.FS, log: cfg.Logger}, dirLock: dir.lock, readOnly: cfg.ReadOnly}
+	e := &Engine{fs: newGuardFS(cfg.FS, cfg.Logger), dirLock: dir.lock, readOnly: cfg.ReadOnly}
 	opts := e.options(&cfg)
 	opts.ErrorIfNotExists = !dir.fresh
+	opts.Experimental.CompactionScheduler = newScheduler(&e.backlog)
 	e.db, err = pebble.Open(cfg.Dir, opts)
 	switch {
 	case errors.Is(err, pebble.ErrDBDoesNotExist):
 		err = fmt.Errorf("%w: the manifest is missing", errs.ErrCorrupt)
 	case e.Err() != nil:
 		err = e.Err()
+	case isLostFile(err):
+		// Not wrapped: fs.ErrNotExist from Open means that there is no database.
+		err = fmt.Errorf("%w: %s", errs.ErrCorrupt, err.Error())
 	case err == nil && dir.fresh:
 		err = dir.seal()
 	}
@@ -80,6 +87,10 @@ func Open(cfg Config) (*Engine, error) {
 
 // Err returns the disk failure that has stopped the engine, if any.
 func (e *Engine) Err() error { return e.fs.err() }
+
+// Healthy returns a context that a disk failure ends, with Err as its cause. The
+// failure may strike in the background, while no call is there to be told.
+func (e *Engine) Healthy() context.Context { return e.fs.healthy }
 
 // enter admits one user of Pebble, who must call e.inUse.RUnlock.
 func (e *Engine) enter() error {
@@ -107,6 +118,12 @@ func (e *Engine) Close() error {
 		return err
 	}
 	return cmp.Or(e.Err(), err)
+}
+
+// isLostFile reports whether Pebble could not open because a file is missing or
+// cut short, neither of which it marks as corruption.
+func isLostFile(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || err != nil && strings.Contains(err.Error(), "object size mismatch")
 }
 
 // classify marks Pebble's reports of damaged files as ours.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -26,6 +27,14 @@ type guardFS struct {
 	vfs.FS
 	log     *slog.Logger
 	failure atomic.Pointer[error]
+	healthy context.Context
+	stop    context.CancelCauseFunc
+}
+
+func newGuardFS(fs vfs.FS, log *slog.Logger) *guardFS {
+	g := &guardFS{FS: fs, log: log}
+	g.healthy, g.stop = context.WithCancelCause(context.Background())
+	return g
 }
 
 func (g *guardFS) err() error {
@@ -41,6 +50,7 @@ func (g *guardFS) fail(err error) {
 	}
 	err = fmt.Errorf("storage failed, and the database must be reopened: %w", err)
 	if g.failure.CompareAndSwap(nil, &err) {
+		g.stop(err)
 		g.log.Error("storage failed", "error", err)
 	}
 }

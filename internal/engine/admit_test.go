@@ -1,0 +1,110 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+func TestSpaceReserve(t *testing.T) {
+	disk := vfs.NewMem()
+	e := open(t, disk)
+	defer e.Close()
+	const room = 1 << 20
+	disk.TestingSetDiskUsage(vfs.DiskUsage{TotalBytes: 1 << 30, AvailBytes: e.space.reserve + room})
+	noErr(t, e.Admit(room))
+	if err := e.Admit(room + 1); !errors.Is(err, errs.ErrDiskFull) {
+		t.Fatalf("a write into the reserve gave %v", err)
+	}
+	disk.TestingSetDiskUsage(vfs.DiskUsage{TotalBytes: 1 << 30, AvailBytes: 1})
+	noErr(t, e.Admit(0))
+}
+
+// addTable writes a level-0 table that overlaps all the others.
+func addTable(t *testing.T, e *Engine, ts tso.Timestamp) {
+	t.Helper()
+	noErr(t, e.Write(version("a", ts, nil), version("z", ts, nil)))
+	noErr(t, e.db.Flush())
+}
+
+func TestCompactionsKeepUp(t *testing.T) {
+	e := open(t, vfs.NewMem())
+	defer e.Close()
+	for ts := range tso.Timestamp(4 * maxSublevels) {
+		addTable(t, e, ts)
+		if n := e.db.Metrics().Levels[0].Sublevels; n > maxSublevels+1 {
+			t.Fatalf("level 0 is %d tables deep", n)
+		}
+	}
+}
+
+// Tables that cannot be read cannot be compacted. Writers must be told before
+// reads slow to a crawl, and Pebble must not spin on them meanwhile.
+func TestFailingCompactionsStopWrites(t *testing.T) {
+	var failing atomic.Bool
+	var attempts atomic.Int64
+	e := open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind != errorfs.OpFileReadAt || !failing.Load() {
+			return nil
+		}
+		attempts.Add(1)
+		return errorfs.ErrInjected
+	})))
+	defer e.Close()
+	failing.Store(true)
+	for ts := tso.Timestamp(0); e.Admit(1) == nil; ts++ {
+		if addTable(t, e, ts); ts > 2*maxSublevels {
+			t.Fatal("writes are still admitted")
+		}
+	}
+	if err := e.Admit(1); !errors.Is(err, errorfs.ErrInjected) {
+		t.Fatalf("got %v, want the cause", err)
+	}
+	noErr(t, e.Admit(0))
+	for start, last := attempts.Load(), int64(-1); attempts.Load() != last; time.Sleep(10 * time.Millisecond) {
+		if last = attempts.Load(); last-start > 2000 {
+			t.Fatal("compactions are retried without a pause")
+		}
+	}
+	failing.Store(false)
+	for start := time.Now(); e.Admit(1) != nil; time.Sleep(time.Millisecond) {
+		if time.Since(start) > time.Minute {
+			t.Fatal("writes did not resume")
+		}
+	}
+}
+
+func TestDamageIsRememberedPastOtherCompactions(t *testing.T) {
+	for cause, remembered := range map[error]bool{pebble.ErrCorruption: true, errorfs.ErrInjected: false} {
+		var b backlog
+		b.compacted(cause)
+		if b.compacted(nil); (b.failure.Load() != nil) != remembered {
+			t.Errorf("after %q and then a success, remembered is %v", cause, !remembered)
+		}
+	}
+}
+
+func TestBackgroundFailureEndsHealthy(t *testing.T) {
+	e := open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".sst") {
+			return errorfs.ErrInjected
+		}
+		return nil
+	})))
+	defer e.Close()
+	noErr(t, e.Healthy().Err())
+	addTable(t, e, 1)
+	if err := context.Cause(e.Healthy()); !errors.Is(err, errorfs.ErrInjected) {
+		t.Fatalf("got %v, want the cause", err)
+	}
+}
