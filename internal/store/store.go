@@ -74,7 +74,7 @@ func Open(cfg Config) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{engine: cfg.Engine, oracle: cfg.Oracle, mem: memengine.New(cfg.Memory, now)}
-	s.stopped, s.stop = context.WithCancelCause(context.Background())
+	s.stopped, s.stop = context.WithCancelCause(cfg.Engine.Healthy())
 	s.waits = lockwait.New(func(w *waiter, err error) { w.Request.answer <- lockAnswer{err: err} })
 	s.reserved.budget = cfg.LockMemory
 	s.mirror.init(cfg.Engine, cfg.LockMemory)
