@@ -1,0 +1,422 @@
+package perkv_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"pgregory.net/rapid"
+
+	"github.com/perkv/perkv"
+)
+
+var modelKeys = []string{"a", "a\x00", "b", "bbbbbbbb", "c", "d", "e", "\xff"}
+
+// A state maps keys to values. Each value is written once.
+type state map[string]string
+
+func (s state) get(key string) string {
+	if value, found := s[key]; found {
+		return value
+	}
+	return absent
+}
+
+// keysIn returns the model's keys in a range, in its order.
+func keysIn(r perkv.Range) []string {
+	keys := slices.DeleteFunc(slices.Clone(modelKeys), func(key string) bool {
+		return key < string(r.Start) || len(r.End) > 0 && key >= string(r.End)
+	})
+	if r.Reverse {
+		slices.Reverse(keys)
+	}
+	return keys
+}
+
+// A model runs interleaved transactions on one goroutine, skipping the steps that
+// would wait. Reads must match it exactly. A commit must fail if its level says
+// so, and may fail only if a concurrent transaction touched the same key.
+type model struct {
+	disk    vfs.FS
+	db      *perkv.DB
+	now     state
+	history map[perkv.Timestamp]state
+	open    []*modelTxn
+	values  int
+	// contested holds the keys that a writer has wanted since they were last unlocked.
+	contested map[string]bool
+}
+
+type modelTxn struct {
+	*perkv.Txn
+	mode
+	snapshot state
+	writes   state
+	reads    state           // from the snapshot
+	pinned   state           // by locking reads
+	locks    map[string]bool // to whether it is exclusive
+	// foreign holds the keys that concurrent transactions wrote or locked.
+	foreign map[string]bool
+	// inserts holds the keys whose Insert has not been checked yet.
+	inserts  []string
+	flushing bool
+}
+
+func TestAgainstModel(t *testing.T) {
+	defaults := map[string]string{
+		"rapid.seed": strconv.FormatUint(*seed, 10), "rapid.checks": strconv.Itoa(rounds(300)), "rapid.steps": "80", "rapid.nofailfile": "true",
+	}
+	flag.Visit(func(f *flag.Flag) { delete(defaults, f.Name) })
+	for name, value := range defaults {
+		noErr(t, flag.Set(name, value))
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		m := &model{disk: vfs.NewMem(), now: state{}, contested: map[string]bool{}, history: map[perkv.Timestamp]state{}}
+		m.connect(t)
+		defer func() { noErr(t, m.db.Close()) }()
+		t.Repeat(map[string]func(*rapid.T){
+			"get": m.step(m.get), "scan": m.step(m.scan), "lock": m.step(m.lock), "put": m.step(m.put), "put again": m.step(m.put),
+			"insert": m.step(m.insert), "delete": m.step(m.delete), "delete range": m.step(m.deleteRange),
+			"end": m.step(m.end), "end again": m.step(m.end), "look back": m.lookBack,
+		})
+		for len(m.open) > 0 {
+			m.settle(t, m.open[0], m.commit(t, m.open[0]))
+		}
+		m.check(t, m.now)
+	})
+}
+
+func (m *model) connect(t *rapid.T) {
+	db, err := openFS(m.disk, false, 0)
+	noErr(t, err)
+	m.db, m.open = db, nil
+}
+
+func (m *model) check(t *rapid.T, want state, opts ...perkv.TxnOption) {
+	tx, err := m.db.Begin(context.Background(), opts...)
+	noErr(t, err)
+	defer tx.Rollback()
+	got := state{}
+	for p, err := range tx.Scan(perkv.Range{}) {
+		noErr(t, err)
+		got[string(p.Key)] = string(p.Value)
+	}
+	for _, key := range modelKeys {
+		value, err := readKey(tx.Get, key)
+		noErr(t, err)
+		wantEqual(t, value, want.get(key))
+		wantEqual(t, got.get(key), want.get(key))
+	}
+}
+
+func (m *model) lookBack(t *rapid.T) {
+	if rapid.IntRange(0, 7).Draw(t, "reopen") == 7 {
+		noErr(t, m.db.Close())
+		m.connect(t)
+	}
+	if m.check(t, m.now); len(m.history) > 0 {
+		ts := slices.Sorted(maps.Keys(m.history))[rapid.IntRange(0, len(m.history)-1).Draw(t, "commit")]
+		m.check(t, m.history[ts], perkv.AsOf(ts))
+	}
+}
+
+// step runs an action in one of up to three transactions, which it may begin.
+func (m *model) step(action func(*rapid.T, *modelTxn) error) func(*rapid.T) {
+	return func(t *rapid.T) {
+		i := rapid.IntRange(0, min(len(m.open), 2)).Draw(t, "txn")
+		if i == len(m.open) {
+			mode := rapid.SampledFrom(modes).Draw(t, "mode")
+			tx, err := m.db.Begin(context.Background(), mode.options()...)
+			noErr(t, err)
+			m.open = append(m.open, &modelTxn{
+				Txn: tx, mode: mode, snapshot: m.now, writes: state{}, reads: state{}, pinned: state{},
+				locks: map[string]bool{}, foreign: map[string]bool{},
+			})
+			m.spread()
+		}
+		x := m.open[i]
+		m.settle(t, x, action(t, x))
+	}
+}
+
+func (x *modelTxn) touches(key string) bool {
+	return x.writes[key] != "" || x.holds(key)
+}
+
+func (x *modelTxn) holds(key string) bool {
+	_, held := x.locks[key]
+	return held
+}
+
+// spread tells each transaction what the others have touched.
+func (m *model) spread() {
+	for _, key := range modelKeys {
+		held, written := false, false
+		for _, x := range m.open {
+			held, written = held || x.holds(key), written || x.writes[key] != ""
+		}
+		m.contested[key] = held && (m.contested[key] || written)
+	}
+	for _, x := range m.open {
+		for _, other := range m.open {
+			for _, key := range modelKeys {
+				x.foreign[key] = x.foreign[key] || other != x && other.touches(key)
+			}
+		}
+	}
+}
+
+// errEnded is a step's way to say that it ended its transaction on purpose.
+var errEnded = errors.New("ended")
+
+// settle requires that an error has a reason, and drops the transaction that it ended.
+func (m *model) settle(t *rapid.T, x *modelTxn, err error) {
+	if m.spread(); err == nil {
+		return
+	}
+	justified := errors.Is(err, errEnded)
+	for _, key := range modelKeys {
+		_, read := x.reads[key]
+		justified = justified ||
+			errors.Is(err, perkv.ErrConflict) && x.foreign[key] && (x.touches(key) || read && x.level == perkv.Serializable) ||
+			errors.Is(err, perkv.ErrKeyExists) && slices.Contains(x.inserts, key) && (x.snapshot.get(key) != absent || m.now.get(key) != absent)
+	}
+	if !justified {
+		t.Fatalf("%v failed without a reason: %v", x.mode, err)
+	}
+	noErr(t, x.Rollback())
+	m.open = slices.DeleteFunc(m.open, func(other *modelTxn) bool { return other == x })
+}
+
+func (x *modelTxn) own(key string) (value string, found bool) {
+	if value, found = x.writes[key]; !found {
+		value, found = x.pinned[key]
+	}
+	return value, found
+}
+
+func (m *model) peek(x *modelTxn, key string) string {
+	if value, found := x.own(key); found {
+		return value
+	}
+	return pick(x.level == perkv.ReadCommitted, m.now, x.snapshot).get(key)
+}
+
+func (m *model) read(x *modelTxn, key string) string {
+	if _, found := x.own(key); !found {
+		x.reads[key] = m.peek(x, key)
+	}
+	return m.peek(x, key)
+}
+
+// wouldWait errs on the side of yes. A writer that meets a shared lock may close
+// it to newcomers, and a flush may have locked any write.
+func (m *model) wouldWait(x *modelTxn, key string, exclusive bool) bool {
+	return slices.ContainsFunc(m.open, func(other *modelTxn) bool {
+		heldExclusive, held := other.locks[key]
+		return other != x && (held && (exclusive || heldExclusive || m.contested[key]) || other.flushing && other.touches(key))
+	})
+}
+
+func drawKey(t *rapid.T) string { return rapid.SampledFrom(modelKeys).Draw(t, "key") }
+
+func drawRange(t *rapid.T) perkv.Range {
+	bound := rapid.SampledFrom(append([]string{"", "", ""}, modelKeys...))
+	return perkv.Range{
+		Start: []byte(bound.Draw(t, "start")), End: []byte(bound.Draw(t, "end")),
+		Reverse: rapid.Bool().Draw(t, "reverse"), KeysOnly: rapid.Bool().Draw(t, "keys only"),
+	}
+}
+
+func (m *model) drawValue(t *rapid.T) string {
+	m.values++
+	return strconv.Itoa(m.values) + strings.Repeat(".", rapid.SampledFrom([]int{0, 0, 300, 0, flushSize}).Draw(t, "size"))
+}
+
+func (m *model) get(t *rapid.T, x *modelTxn) error {
+	key := drawKey(t)
+	get := x.Get
+	if rapid.Bool().Draw(t, "batch") {
+		get = func(key []byte) ([]byte, error) {
+			values, err := x.BatchGet([][]byte{key})
+			if _, found := values[string(key)]; !found && err == nil {
+				err = perkv.ErrNotFound
+			}
+			return values[string(key)], err
+		}
+	}
+	got, err := readKey(get, key)
+	if want := m.read(x, key); err == nil {
+		wantEqual(t, got, want)
+	}
+	return err
+}
+
+func (m *model) scan(t *rapid.T, x *modelTxn) error {
+	r, limit := drawRange(t), rapid.IntRange(1, len(modelKeys)).Draw(t, "limit")
+	var got, want []string
+	for _, key := range keysIn(r) {
+		if len(want) < limit {
+			if value := m.read(x, key); value != absent {
+				want = append(want, key+"="+pick(r.KeysOnly, "", value))
+			}
+		}
+	}
+	for p, err := range x.Scan(r) {
+		if err != nil {
+			return err
+		}
+		if got = append(got, string(p.Key)+"="+string(p.Value)); len(got) == limit {
+			break
+		}
+	}
+	wantEqual(t, fmt.Sprint(got), fmt.Sprint(want))
+	return nil
+}
+
+func (m *model) lock(t *rapid.T, x *modelTxn) error {
+	key, update := drawKey(t), rapid.Bool().Draw(t, "exclusive")
+	_, written := x.writes[key]
+	if m.wouldWait(x, key, update || written) {
+		return nil
+	}
+	x.locks[key] = x.locks[key] || update || written
+	got, err := readKey(pick[getter](update, x.GetForUpdate, x.GetForShare), key)
+	if m.pin(x, key); err == nil {
+		wantEqual(t, got, m.peek(x, key))
+	}
+	return err
+}
+
+func (m *model) pin(x *modelTxn, key string) {
+	if _, found := x.own(key); !found {
+		x.pinned[key] = m.now.get(key)
+		x.flushing = x.flushing || len(x.pinned[key]) >= flushSize
+	}
+}
+
+func (x *modelTxn) locksWriteOf(key string) bool {
+	return x.holds(key) || x.locksWrites()
+}
+
+func (m *model) canWrite(x *modelTxn, key string) bool {
+	return !x.locksWriteOf(key) || !m.wouldWait(x, key, true)
+}
+
+func (x *modelTxn) write(key, value string) {
+	x.flushing = x.flushing || len(value) >= flushSize
+	if x.writes[key] = value; x.locksWriteOf(key) {
+		x.locks[key] = true
+	}
+}
+
+func (m *model) put(t *rapid.T, x *modelTxn) error {
+	key, value := drawKey(t), m.drawValue(t)
+	if !m.canWrite(x, key) {
+		return nil
+	}
+	x.write(key, value)
+	return x.Put([]byte(key), []byte(value))
+}
+
+func (m *model) insert(t *rapid.T, x *modelTxn) error {
+	key, value := drawKey(t), m.drawValue(t)
+	if !m.canWrite(x, key) {
+		return nil
+	}
+	if _, known := x.own(key); !known && x.locksWrites() {
+		m.pin(x, key)
+		x.locks[key] = true
+	}
+	err := x.Insert([]byte(key), []byte(value))
+	switch existing, known := x.own(key); {
+	case !known:
+		x.inserts = append(x.inserts, key)
+	case existing != absent && err == nil:
+		t.Fatalf("inserted %q over a value", key)
+	case existing != absent:
+		if exists, ok := errors.AsType[*perkv.KeyExistsError](err); ok && string(exists.Key) == key {
+			return nil
+		}
+		return err
+	}
+	x.write(key, value)
+	return err
+}
+
+func (m *model) delete(t *rapid.T, x *modelTxn) error {
+	key := drawKey(t)
+	if !m.canWrite(x, key) {
+		return nil
+	}
+	x.write(key, absent)
+	return x.Delete([]byte(key))
+}
+
+func (m *model) deleteRange(t *rapid.T, x *modelTxn) error {
+	r := drawRange(t)
+	if slices.ContainsFunc(keysIn(r), func(key string) bool { return m.peek(x, key) != absent && !m.canWrite(x, key) }) {
+		return nil
+	}
+	for _, key := range keysIn(r) {
+		if m.read(x, key) != absent {
+			x.write(key, absent)
+		}
+	}
+	return x.DeleteRange(r)
+}
+
+func (m *model) end(t *rapid.T, x *modelTxn) error {
+	if rapid.IntRange(0, 5).Draw(t, "rollback") == 5 {
+		return errEnded
+	}
+	return m.commit(t, x)
+}
+
+func (m *model) commit(t *rapid.T, x *modelTxn) error {
+	if err := x.Commit(); err != nil {
+		return err
+	}
+	for _, key := range modelKeys {
+		if why := m.forbids(x, key); why != "" {
+			t.Fatalf("%v committed though %q %s", x.mode, key, why)
+		}
+	}
+	if len(x.writes) > 0 {
+		m.now = maps.Clone(m.now)
+		maps.Copy(m.now, x.writes)
+		m.history[x.CommitTS()] = m.now
+	}
+	return errEnded
+}
+
+// forbids returns why a key should have stopped the commit, if it should.
+func (m *model) forbids(x *modelTxn, key string) string {
+	now := m.now.get(key)
+	_, written := x.writes[key]
+	pinned, isPinned := x.pinned[key]
+	read, isRead := x.reads[key]
+	stale := isRead && read != now
+	switch {
+	case isPinned && pinned != now:
+		return "changed under a lock"
+	case slices.Contains(x.inserts, key) && now != absent:
+		return "was inserted over a value"
+	case written && slices.ContainsFunc(m.open, func(other *modelTxn) bool { return other != x && other.holds(key) }):
+		return "is locked by another"
+	case written && !x.holds(key) && x.snapshot.get(key) != now:
+		return "was written by another first"
+	case stale && x.level == perkv.Serializable && len(x.writes)+len(x.locks) > 0:
+		return "changed after it was read"
+	case stale && x.level == perkv.SnapshotIsolation && written && !isPinned:
+		return "lost an update"
+	}
+	return ""
+}
