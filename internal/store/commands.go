@@ -149,6 +149,9 @@ const (
 // sweep gives command the keys of the matching stored locks, batch by batch. It
 // takes no latches, so the command must read each lock again.
 func (s *Store) sweep(in span.Span, match func(*codec.LockEntry) bool, command func(keys [][]byte) error) error {
+	if err := s.Err(); err != nil {
+		return err
+	}
 	for more := true; more; {
 		var keys [][]byte
 		size := 0
