@@ -131,23 +131,28 @@ func (s *Store) ReadFlushed(_ context.Context, req *FlushedRequest) (page mvcc.P
 	return page, cmp.Or(err, failure)
 }
 
-// ScanLocks returns, in key order, the first stored locks in a span that have a
-// holder who started at or below maxTS.
+// ScanLocks returns, in key order, the first stored locks in a span that were
+// started at or below maxTS. A shared set is cut down to such holders.
 func (s *Store) ScanLocks(_ context.Context, in span.Span, maxTS tso.Timestamp, limit int) ([]mvcc.KeyLock, error) {
-	v, err := s.rangeView(in, maxTS)
+	// A flight that started below maxTS may commit above it, so wait for all.
+	s.flights.observe(maxTS)
+	v, err := s.rangeView(in, tso.Max)
 	if err != nil {
 		return nil, err
 	}
 	defer v.release()
 	var locks []mvcc.KeyLock
 	err = v.Locks(in, false, func(key []byte, entry *codec.LockEntry) bool {
+		old := entry
 		for i := range entry.Holders {
-			if entry.Holders[i].StartTS <= maxTS {
-				locks = append(locks, mvcc.KeyLock{Key: bytes.Clone(key), Entry: entry})
-				break
+			if startTS := entry.Holders[i].StartTS; startTS > maxTS {
+				old = old.Without(startTS)
 			}
 		}
-		return len(locks) != limit
+		if old != nil {
+			locks = append(locks, mvcc.KeyLock{Key: bytes.Clone(key), Entry: old})
+		}
+		return limit <= 0 || len(locks) < limit
 	})
 	return locks, err
 }
