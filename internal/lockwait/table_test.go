@@ -24,7 +24,7 @@ func (t table) wait(txn tso.Timestamp, key string, holders ...tso.Timestamp) *wa
 	return w
 }
 
-func (t table) pop(key string) *waiter { return t.Pop([]byte(key), func(*waiter) bool { return true }) }
+func (t table) pop() *waiter { return t.Pop([]byte("k"), func(*waiter) bool { return true }) }
 
 func TestOldestTransactionFirstThenArrival(t *testing.T) {
 	tb := newTable()
@@ -36,7 +36,7 @@ func TestOldestTransactionFirstThenArrival(t *testing.T) {
 	if tb.Pop([]byte("k"), func(*waiter) bool { return false }) != nil || tb.Len() != 3 {
 		t.Errorf("%d wait after a declined pop, want 3", tb.Len())
 	}
-	if got := []*waiter{tb.pop("k"), tb.pop("k"), tb.pop("k"), tb.pop("k")}; !slices.Equal(got, []*waiter{old, oldAgain, young, nil}) {
+	if got := []*waiter{tb.pop(), tb.pop(), tb.pop(), tb.pop()}; !slices.Equal(got, []*waiter{old, oldAgain, young, nil}) {
 		t.Errorf("popped %v", got)
 	}
 	if tb.Len()+len(tb.queues)+len(tb.byTxn) != 0 {
@@ -63,7 +63,7 @@ func TestHandoverTimeSurvivesRequeuing(t *testing.T) {
 		w := tb.wait(10, "k", 1)
 		tb.SetHolders([]byte("k"), []tso.Timestamp{2})
 		time.Sleep(time.Second)
-		tb.Enqueue([]byte("k"), []tso.Timestamp{2}, tb.pop("k"))
+		tb.Enqueue([]byte("k"), []tso.Timestamp{2}, tb.pop())
 		if _, changed := tb.Leave(w); !changed.Equal(want) {
 			t.Errorf("changed hands at %v, want %v", changed, want)
 		}
