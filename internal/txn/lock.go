@@ -76,8 +76,10 @@ func (t *Txn) lock(key []byte, mode lockMode) (*mvcc.LockResult, error) {
 		return nil, nil
 	}
 	if !isHeld {
-		if _, flushed, err := t.flushed(key); flushed || err != nil {
-			return nil, err // a flushed lock is exclusive
+		if _, flushed, err := t.flushed(key); err != nil {
+			return nil, err
+		} else if flushed {
+			return nil, t.awaitFlush() // a flushed lock is exclusive, once it is there
 		}
 	}
 	if err := t.checkInsert(key); err != nil {
