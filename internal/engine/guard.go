@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"strings"
 	"sync/atomic"
 	"syscall"
 
@@ -68,8 +69,14 @@ func (g *guardFS) change(op func() error) error {
 func (g *guardFS) create(name string, category vfs.DiskWriteCategory, open func() (vfs.File, error)) (vfs.File, error) {
 	var f vfs.File
 	_ = g.change(func() (err error) {
-		if f, err = open(); err == nil && category == walCategory {
+		switch f, err = open(); {
+		case err != nil:
+		case category == walCategory:
 			f, err = newWALFile(f)
+		case strings.HasPrefix(g.PathBase(name), "MANIFEST-"):
+			// Pebble syncs the directory only after it has added the marker that names
+			// the new manifest, so a power cut could keep the marker alone.
+			err = syncDir(g.FS, g.PathDir(name))
 		}
 		return err
 	})
