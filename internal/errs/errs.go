@@ -2,7 +2,10 @@
 // to the user. Package perkv exports and documents them.
 package errs
 
-import "errors"
+import (
+	"errors"
+	"strings"
+)
 
 // The kinds of failure, for errors.Is.
 var (
@@ -27,6 +30,10 @@ var (
 func Determined(err error) error { return determined{err} }
 
 type determined struct{ error }
+
+func (e determined) Error() string {
+	return strings.Replace(e.error.Error(), ErrUndetermined.Error()+": ", "", 1)
+}
 
 func (e determined) Is(target error) bool {
 	return target != ErrUndetermined && errors.Is(e.error, target)
