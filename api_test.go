@@ -238,7 +238,7 @@ func testInsert(t *testing.T, db *perkv.DB, m mode, key string, exists bool, seq
 		commitPairs(t, db, key+"="+stored)
 	}
 	tx := beginTxn(t, db, m.options()...)
-	defer tx.Rollback()
+	defer func() { noErr(t, tx.Rollback()) }()
 	// An Insert that was wrongly let through dooms the transaction.
 	value, doomed := stored, false
 	for i, step := range sequence {

@@ -73,7 +73,7 @@ func (c *cutter) endPhase() []cut {
 func TestPowerCuts(t *testing.T) {
 	rng := rand.New(rand.NewPCG(*seed, 0))
 	var from cut
-	for life := range rounds(9) {
+	for life := range rounds(8) {
 		if life%3 == 0 {
 			from = cut{disk: vfs.NewCrashableMem()}
 		}

@@ -138,6 +138,7 @@ func testFailingDisk(t *testing.T, f *fault) {
 		if err != nil {
 			wantErr(t, err, f.err)
 			wantEqual(t, errors.Is(err, perkv.ErrDiskFull), errors.Is(err, syscall.ENOSPC))
+			wantEqual(t, errors.Is(err, perkv.ErrUndetermined), strings.Contains(err.Error(), perkv.ErrUndetermined.Error()))
 		}
 	}
 	for _, left := range []vfs.FS{disk.CrashClone(vfs.CrashCloneCfg{}), disk} {

@@ -87,6 +87,16 @@ func TestLargeTransactionRewritesWhatItScans(t *testing.T) {
 	}
 }
 
+func TestLockingReadWaitsUntilTheFlushHoldsTheKey(t *testing.T) {
+	db := openDB(t)
+	for i := range 20 {
+		tx, key := beginTxn(t, db), fmt.Append(nil, i)
+		noErr(t, errors.Join(tx.Put(key, make([]byte, flushSize+1)), errOf(tx.GetForUpdate(key))))
+		wantErr(t, finish(beginTxn(t, db), string(key)), perkv.ErrConflict)
+		noErr(t, tx.Commit())
+	}
+}
+
 func TestLargeDeleteRange(t *testing.T) {
 	db := openDB(t, numbered(strings.Repeat("k", 100), 4000, "v")...)
 	noErr(t, db.Update(t.Context(), func(tx *perkv.Txn) error { return tx.DeleteRange(perkv.Range{}) }))

@@ -151,7 +151,7 @@ func runOnce(db *perkv.DB, fn func(*perkv.Txn) error, opts ...perkv.TxnOption) e
 	if err != nil {
 		return err
 	}
-	defer tx.Rollback()
+	defer func() { _ = tx.Rollback() }() // adds nothing to an earlier error
 	if err := fn(tx); err != nil {
 		return err
 	}
