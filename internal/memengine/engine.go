@@ -1,16 +1,24 @@
-// Package memengine keeps the newest write records of hot keys in memory, so
-// that reads and conflict checks seldom go to disk.
+// Package memengine keeps the newest versions of hot data in memory, so that
+// reads and conflict checks seldom go to disk, and never wade through history.
 //
 // It holds nothing that the disk does not, and what it cannot answer exactly it
-// declines. A key comes in when it is read, and is then kept up to date by
-// [Engine.Apply]; a key that is only written, as in a bulk load, goes past.
+// declines. Data comes in when it is read, and is then kept up to date by
+// [Engine.Apply]; data that is only written, as in a bulk load, goes past.
+//
+// Memory is a pool of equal blocks, which two shapes compete for:
+//
+//   - Points are the write records of single keys, found by hash. See [shard].
+//   - Pages are whole key ranges, packed in order for scans. See [page].
+//
+// When the pool is empty, whichever block has gone unused longer is taken back.
 //
 // # Invariants
 //
-//   - What is held of a key is the top of its history, without gaps: the newest
-//     applied record, then the one before it, and so on.
-//   - A record read from disk is let in only if no write can have slipped
-//     between that read and its arrival. A [Ticket] proves this.
+//   - What the points hold of a key is the top of its history, without gaps.
+//   - A page holds every version that a read at or above its horizon can see.
+//   - What is read from disk is let in only if no write can have slipped between
+//     that read and its arrival. For a point, a [Ticket] proves it; for a page,
+//     the writes are kept and replayed.
 package memengine
 
 import (
@@ -32,6 +40,7 @@ type Engine struct {
 	seed   maphash.Seed
 	memory *pool
 	shards [shardCount]shard
+	ranges ranges
 
 	// Keys hash to stripes, each at or above the timestamp of every write record
 	// applied to its keys. floor stands for the records that came another way.
@@ -44,11 +53,11 @@ type Engine struct {
 // now must be above every write record on disk.
 func New(budget int64, now tso.Timestamp) *Engine {
 	// The indexes get a sixteenth. They are on the Go heap, where they cost double.
-	perShard := budget / shardCount
-	e := &Engine{seed: maphash.MakeSeed(), memory: newPool(perShard / 16), stripes: new([stripeCount]atomic.Uint64)}
+	e := &Engine{seed: maphash.MakeSeed(), memory: newPool(budget - budget/8), stripes: new([stripeCount]atomic.Uint64)}
 	for i := range e.shards {
-		e.shards[i].init(e, perShard-perShard/8, perShard/16)
+		e.shards[i].init(e, budget/16/shardCount)
 	}
+	e.ranges.init(e)
 	e.floor.Store(uint64(now))
 	e.newest.Store(uint64(now))
 	return e
@@ -63,49 +72,6 @@ func (h hash) tag() uint32    { return uint32(h>>32) | 1<<31 }
 
 func (e *Engine) hash(key []byte) hash { return hash(maphash.Bytes(e.seed, key)) }
 
-// A Ticket allows one Fill. The zero Ticket allows none.
-type Ticket uint64
-
-// Version sets v to the key's newest write record at or below ts, with its long
-// value if that is wanted and held. If it cannot, the key is left to the disk,
-// and the caller may Fill it with what a snapshot taken from now on shows.
-func (e *Engine) Version(key []byte, ts tso.Timestamp, wantLong bool, v *codec.Version) (hit bool, t Ticket, err error) {
-	h := e.hash(key)
-	s := &e.shards[h.shard()]
-	s.mu.Lock()
-	pos, r := s.find(h, key)
-	if r == nil {
-		t = s.writes
-		s.mu.Unlock()
-		return false, t, nil
-	}
-	for r.markUsed(); r.commitTS() > ts; {
-		if pos, r = s.older(pos, r); r == nil {
-			s.mu.Unlock()
-			return false, 0, nil
-		}
-	}
-	v.CommitTS = r.commitTS()
-	record, long := r.clonePayload(wantLong)
-	s.mu.Unlock()
-	if v.Long = long; len(record) == 0 {
-		v.Write = codec.Write{}
-		return true, 0, nil
-	}
-	return true, 0, v.Decode(record)
-}
-
-// Fill offers the key's newest write record, which is nil if it has none.
-func (e *Engine) Fill(t Ticket, key []byte, commitTS tso.Timestamp, record, long []byte) {
-	h := e.hash(key)
-	s := &e.shards[h.shard()]
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if _, r := s.find(h, key); r == nil && t == s.writes {
-		s.push(h, key, commitTS, record, long)
-	}
-}
-
 // Apply follows modifications that the disk already shows.
 func (e *Engine) Apply(mods []codec.Mod) {
 	for i := range mods {
@@ -118,24 +84,9 @@ func (e *Engine) Apply(mods []codec.Mod) {
 			raise(&e.stripes[h.stripe()], m.TS)
 			raise(&e.newest, m.TS)
 		}
-		s := &e.shards[h.shard()]
-		s.mu.Lock()
-		s.writes++
-		if _, r := s.find(h, m.Key); r != nil {
-			if long := codec.LongValue(mods, i); !m.Delete && m.TS > r.commitTS() && complete(m.Value, long) {
-				s.push(h, m.Key, m.TS, m.Value, long)
-			} else {
-				s.drop(h, r) // the next read fetches it afresh
-			}
-		}
-		s.mu.Unlock()
+		e.applyPoint(h, mods, i)
 	}
-}
-
-// complete reports whether a record comes with whatever value it has.
-func complete(record, long []byte) bool {
-	var w codec.Write
-	return long != nil || w.Decode(record) == nil && !w.HasLongValue()
+	e.ranges.apply(mods)
 }
 
 func raise(v *atomic.Uint64, ts tso.Timestamp) {
@@ -161,20 +112,24 @@ func (e *Engine) Invalidate(in span.Span, now tso.Timestamp) {
 	for i := range e.shards {
 		e.shards[i].invalidate(in)
 	}
+	e.ranges.invalidate(in)
 }
 
-// Size returns the bytes that the engine has taken.
-func (e *Engine) Size() (n int64) {
-	for i := range e.shards {
-		n += e.shards[i].size()
-	}
-	return n
+// Usage is the bytes in the engine's blocks.
+type Usage struct{ Points, Pages int64 }
+
+// Usage returns how the engine's memory is spent.
+func (e *Engine) Usage() Usage {
+	pages := int64(e.ranges.published.Load().Len()) * int64(e.memory.blockSize)
+	return Usage{Points: max(e.memory.inUse()-pages, 0), Pages: pages}
 }
 
 // Close returns the engine's memory. From then on it declines everything.
 func (e *Engine) Close() error {
+	e.memory.stop()
+	e.ranges.close()
 	for i := range e.shards {
 		e.shards[i].close()
 	}
-	return e.memory.close()
+	return e.memory.unmap()
 }

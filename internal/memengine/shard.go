@@ -1,6 +1,7 @@
 package memengine
 
 import (
+	"math"
 	"math/bits"
 	"sync"
 
@@ -8,7 +9,7 @@ import (
 	"github.com/perkv/perkv/internal/tso"
 )
 
-// A shard is a log of rows in a queue of equal segments, and an index of each
+// A shard is a log of rows in a queue of blocks, its segments, and an index of each
 // key's newest row.
 //
 // Rows are only appended. To make room, the oldest segment is swept: its
@@ -25,26 +26,25 @@ type shard struct {
 	tail     uint32   // the position of the oldest segment
 	shift    uint8    // log2 of the units in a segment
 
-	engine      *Engine
-	maxSegments int
-	live        int // bytes in the rows that the index points to
+	engine *Engine
+	born   []uint64 // the pool's clock when each segment was last the newest
+	live   int      // bytes in the rows that the index points to
 }
 
 const (
 	// maxShardBytes keeps the distance between two positions within 32 bits.
 	maxShardBytes = 1 << 34
 	// gentleSweeps bounds how long a push may look for cold rows before it evicts warm ones.
-	gentleSweeps = 4
+	gentleSweeps = 16
 )
 
-func (s *shard) init(e *Engine, rowBytes, indexBytes int64) {
+func (s *shard) init(e *Engine, indexBytes int64) {
 	s.engine, s.writes = e, 1
 	s.shift = uint8(bits.TrailingZeros(uint(s.segmentSize() / unit)))
-	s.maxSegments = int(min(rowBytes, maxShardBytes) / int64(s.segmentSize()))
 	s.index = index{slots: make([]uint64, minSlots), maxSlots: int(min(indexBytes/8, 1<<30))}
 }
 
-func (s *shard) segmentSize() int { return s.engine.memory.segmentSize }
+func (s *shard) segmentSize() int { return s.engine.memory.blockSize }
 
 func (s *shard) at(pos uint32) row {
 	pos -= s.tail
@@ -68,6 +68,18 @@ func (s *shard) older(pos uint32, r row) (uint32, row) {
 		return 0, nil
 	}
 	return pos - back, s.at(pos - back)
+}
+
+// truncate forgets the rows at or below ts in a history that starts above it.
+func (s *shard) truncate(pos uint32, r row, ts tso.Timestamp) {
+	for {
+		olderPos, older := s.older(pos, r)
+		if older == nil || older.commitTS() <= ts {
+			r.setOlder(0)
+			return
+		}
+		pos, r = olderPos, older
+	}
 }
 
 // drop forgets a key, given its newest row.
@@ -114,20 +126,51 @@ func (s *shard) makeRoom(size int) bool {
 			return true
 		}
 		// Growth stops at twice the live rows, so updates alone take no more memory.
-		wanted := n < 2 || n*s.segmentSize() < 2*s.live || sweeps >= gentleSweeps
-		if wanted && n < s.maxSegments && !s.index.full() {
-			if segment := s.engine.memory.take(); segment != nil {
-				s.segments = append(s.segments, segment)
-				continue
-			}
-			s.maxSegments = n // the system has no more to give
+		held := int64(n) * int64(s.segmentSize())
+		wanted := n < 2 || held < 2*int64(s.live) || sweeps >= gentleSweeps
+		if wanted && held < maxShardBytes && !s.index.full() && s.grow() {
+			continue
 		}
 		if n == 0 {
 			return false
 		}
-		crowded := s.index.full() || s.live > s.maxSegments*s.segmentSize()/8*7
+		crowded := s.index.full() || int64(s.live) > held/4*3
 		s.sweep(func(r row) bool { return !crowded && sweeps < 4*gentleSweeps || r.used() && sweeps < gentleSweeps }, crowded)
 	}
+}
+
+// grow adds a free block, or that of a page colder than the oldest segment.
+func (s *shard) grow() bool {
+	e := s.engine
+	block := e.memory.take()
+	if block == nil {
+		oldest := uint64(math.MaxUint64)
+		if len(s.born) > 0 {
+			oldest = s.born[0]
+		}
+		if !e.ranges.tryEvictBefore(oldest) {
+			return false
+		}
+		if block = e.memory.take(); block == nil {
+			return false
+		}
+	}
+	s.segments, s.born = append(s.segments, block), append(s.born, e.memory.clock.Add(1))
+	return true
+}
+
+// shrinkBefore gives the oldest segment back to the pool, if it is older than a time.
+func (s *shard) shrinkBefore(time uint64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := len(s.segments) - 1
+	if last < 1 || s.born[0] >= time {
+		return false
+	}
+	s.sweep(func(row) bool { return false }, false)
+	s.engine.memory.put(s.segments[last])
+	s.segments, s.born = s.segments[:last], s.born[:last]
+	return true
 }
 
 // sweep recycles the oldest segment, keeping those of its keys that keep accepts.
@@ -152,6 +195,7 @@ func (s *shard) sweep(keep func(row) bool, age bool) {
 		offset += size
 	}
 	s.segments = append(s.segments[1:], segment[:kept])
+	s.born = append(s.born[1:], s.engine.memory.clock.Add(1))
 	s.tail += 1 << s.shift
 }
 
@@ -164,14 +208,8 @@ func (s *shard) invalidate(in span.Span) {
 	}
 }
 
-func (s *shard) size() int64 {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return int64(len(s.segments))*int64(s.segmentSize()) + 2*8*int64(len(s.index.slots))
-}
-
 func (s *shard) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.index, s.segments, s.maxSegments, s.live = index{slots: make([]uint64, minSlots), maxSlots: minSlots}, nil, 0, 0
+	s.index, s.segments, s.born, s.live = index{slots: make([]uint64, minSlots), maxSlots: minSlots}, nil, nil, 0
 }

@@ -1,0 +1,104 @@
+package memengine
+
+import (
+	"slices"
+
+	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/span"
+)
+
+// A load is a range being read from disk to become pages. Writes go on meanwhile.
+type load struct {
+	span span.Span
+	// missed lists the writes applied since before the disk was read.
+	missed    [][]codec.Mod
+	cancelled bool
+}
+
+const (
+	// readAhead is how many pages a load takes while memory is plentiful.
+	readAhead = 8
+	// maxStray bounds the keys without a value that a load crosses outside the
+	// span that was asked for.
+	maxStray = 1024
+)
+
+// load brings in the start of a span that no page holds, and goes on past its
+// end to fill the page. It gives up quietly: the disk can still be scanned.
+func (r *ranges) load(asked span.Span, reverse bool, disk Disk) {
+	l, pages := r.beginLoad(asked, reverse)
+	if l == nil {
+		return
+	}
+	// A page's worth is left a cell short, so that the last one does not spill.
+	budget := pages*r.fillSize() - r.fillSize()/16
+	buf := make([]byte, 0, budget+r.maxCell())
+	var cells []cell
+	var past history
+	covered, stray, usable := l.span, 0, true
+	err := disk.Latest(l.span, reverse, func(key []byte, v *codec.Version) bool {
+		past.add(history{horizon: v.CommitTS})
+		if v.Kind == codec.KindPut {
+			start := len(buf)
+			buf = appendCell(buf, key, v, r.maxCell())
+			cells = append(cells, buf[start:])
+			usable = len(buf)-start <= r.maxCell()
+			if len(v.Long) > r.maxCell() {
+				budget -= len(v.Long) // read, though not kept
+			}
+		} else if past.add(history{lastDelete: v.CommitTS}); !asked.Contains(key) {
+			stray++
+		}
+		if len(buf) < budget && stray < maxStray && usable {
+			return true
+		}
+		covered, _ = l.span.Cut(key, reverse)
+		return false
+	})
+	if reverse {
+		slices.Reverse(cells)
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.loads = slices.DeleteFunc(r.loads, func(o *load) bool { return o == l })
+	if err != nil || !usable || l.cancelled {
+		return
+	}
+	r.install(covered, cells, past, l.missed)
+}
+
+// install makes pages of a load. Scans must not see them before the writes that
+// they missed, so nothing is published until then.
+func (r *ranges) install(in span.Span, cells []cell, past history, missed [][]codec.Mod) {
+	r.installing = true
+	r.replace(in, cells, past)
+	for _, mods := range missed {
+		r.follow(mods, in, true)
+	}
+	r.installing = false
+	r.publish()
+}
+
+// beginLoad claims the gap between pages that a span starts in, from there on.
+func (r *ranges) beginLoad(asked span.Span, reverse bool) (l *load, pages int) {
+	onward := span.Span{Start: asked.Start}
+	if reverse {
+		onward = span.Span{End: asked.End}
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p := first(r.tree, onward, reverse); p != nil {
+		onward = onward.Beyond(p.span, !reverse)
+	}
+	if onward.Empty() || r.closed || slices.ContainsFunc(r.loads, func(l *load) bool { return l.span.Overlaps(onward) }) {
+		return nil, 0
+	}
+	l, pages = &load{span: onward.Clone()}, 1
+	r.loads = append(r.loads, l)
+	memory := r.engine.memory
+	if r.evictedAt == 0 || memory.clock.Load()-r.evictedAt > uint64(memory.capacity) {
+		pages = min(readAhead, 1+memory.capacity/64)
+	}
+	return l, pages
+}

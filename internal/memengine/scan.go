@@ -1,0 +1,143 @@
+package memengine
+
+import (
+	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// A Query is a scan of the write family.
+type Query struct {
+	Span    span.Span
+	Reverse bool
+	TS      tso.Timestamp
+	// Rows is about how many keys the visitor will take.
+	Rows int
+	// KeysOnly lets values be left empty.
+	KeysOnly bool
+	// DeletesAbove asks for every Delete newer than it. Others may be left out.
+	DeletesAbove tso.Timestamp
+	// Learn lets the scan count toward loading its range.
+	Learn bool
+}
+
+// A Visitor is given a key and a version, whose bytes it may keep but not yet change. It
+// returns false to stop.
+type Visitor = func(key []byte, v *codec.Version) bool
+
+// Disk is where a scan finds what the engine does not hold.
+type Disk interface {
+	// Walk visits each key in a span with its newest write record at or below the
+	// query's timestamp.
+	Walk(q *Query, in span.Span, visit Visitor) error
+	// Latest visits each key in a span with the Put or Delete that decides its
+	// latest value, and the value itself. It must use a snapshot taken within the
+	// call. Its visitor keeps nothing.
+	Latest(in span.Span, reverse bool, visit Visitor) error
+}
+
+// Scan visits each key of the query's span with its newest write record at or
+// below the timestamp, or with the Put or Delete that the record leads to. Every
+// write at or below the timestamp must have been applied, or be behind a lock.
+func (e *Engine) Scan(q *Query, disk Disk, visit Visitor) error {
+	r := &e.ranges
+	s, _ := r.scratch.Get().(*scanner)
+	if s == nil {
+		s = &scanner{ranges: r}
+	}
+	s.Query, s.disk, s.visit, s.taken = q, disk, visit, 0
+	err := s.run()
+	s.Query, s.disk, s.visit, s.scratch.data, s.version = nil, nil, nil, nil, codec.Version{}
+	r.scratch.Put(s)
+	return err
+}
+
+type scanner struct {
+	*Query
+	ranges  *ranges
+	disk    Disk
+	visit   Visitor
+	taken   int
+	scratch readScratch
+	version codec.Version
+}
+
+func (s *scanner) run() (err error) {
+	justLoaded := false
+	for rest := s.Span; !rest.Empty() && err == nil; {
+		p := first(s.ranges.published.Load(), rest, s.Reverse)
+		if p != nil && leads(p.span, rest, s.Reverse) {
+			rest, err = s.fromPage(p, rest)
+			justLoaded = false
+			continue
+		}
+		gap := rest
+		if p != nil {
+			gap = rest.Beyond(p.span, !s.Reverse)
+		}
+		if s.Learn && !justLoaded && s.ranges.heat.hot(gap, s.Reverse) {
+			s.ranges.load(gap, s.Reverse, s.disk)
+			justLoaded = true
+			continue
+		}
+		rest, err = s.fromDisk(gap, rest, s.Learn)
+	}
+	return err
+}
+
+// fromPage serves the start of rest, and returns what is then left to scan.
+func (s *scanner) fromPage(p *page, rest span.Span) (span.Span, error) {
+	part := rest.Intersect(p.span)
+	p.mu.Lock()
+	gone := p.block == nil
+	if gone && first(s.ranges.published.Load(), rest, s.Reverse) != p {
+		p.mu.Unlock()
+		return rest, nil // try what has replaced it
+	}
+	if gone || s.TS < p.horizon || s.DeletesAbove < p.lastDelete {
+		p.mu.Unlock()
+		return s.fromDisk(part, rest, false)
+	}
+	p.unread = 0
+	more := p.read(s.Query, part, max(s.Rows-s.taken, 1+s.taken/8), &s.scratch)
+	p.mu.Unlock()
+	if now := s.ranges.engine.memory.clock.Load(); p.used.Load() != now {
+		p.used.Store(now)
+	}
+	var key []byte
+	for _, slot := range s.scratch.slots {
+		key = cell(s.scratch.data[slot.offset : int(slot.offset)+int(slot.size)]).decode(&s.version)
+		if s.taken++; !s.visit(key, &s.version) {
+			return span.None, nil
+		}
+	}
+	if more {
+		_, rest = rest.Cut(key, s.Reverse)
+		return rest, nil
+	}
+	return rest.Beyond(part, s.Reverse), nil
+}
+
+// fromDisk is fromPage for a part that no page can serve.
+func (s *scanner) fromDisk(part, rest span.Span, learn bool) (span.Span, error) {
+	walked, size := part, 0
+	rest = rest.Beyond(part, s.Reverse)
+	err := s.disk.Walk(s.Query, part, func(key []byte, v *codec.Version) bool {
+		if v.Kind == codec.KindPut {
+			s.taken++
+			if size += cellHeader + len(key) + len(v.Short); v.Short == nil {
+				size += 2 * codec.MaxShortValue // a guess
+			}
+		}
+		if s.visit(key, v) {
+			return true
+		}
+		walked, _ = part.Cut(key, s.Reverse)
+		rest = span.None
+		return false
+	})
+	if learn && err == nil {
+		s.ranges.heat.record(walked, 1+size/s.ranges.fillSize())
+	}
+	return rest, err
+}
