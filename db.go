@@ -6,24 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/perkv/perkv/internal/engine"
 	"github.com/perkv/perkv/internal/node"
 	"github.com/perkv/perkv/internal/store"
-	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/txn"
 )
 
 // A DB is an open database. It is safe for concurrent use.
 type DB struct {
-	node      *node.Node
-	client    *txn.Client
-	readOnly  bool
-	retention time.Duration
-	close     func() error
+	node     *node.Node
+	client   *txn.Client
+	readOnly bool
+	close    func() error
 }
 
 // Open opens the database in dir, and creates it if dir is missing or empty. It
@@ -46,33 +42,30 @@ func open(cfg node.Config, opts *Options) (*DB, error) {
 	if err := opts.check(); err != nil {
 		return nil, err
 	}
-	cfg.ReadOnly, cfg.Logger = opts.ReadOnly, opts.Logger
+	cfg.ReadOnly, cfg.Retention, cfg.Logger = opts.ReadOnly, opts.Retention, opts.Logger
 	cfg.MemoryLimit = cmp.Or(opts.MemoryLimit, defaultMemoryLimit)
 	n, err := node.Open(cfg)
 	if err != nil {
 		return nil, err
 	}
-	db := &DB{
-		node: n, readOnly: opts.ReadOnly, close: sync.OnceValue(n.Close),
-		client: txn.NewClient(store.Embedded{Store: n.Store}, node.TxnLimits(cfg.MemoryLimit)),
-	}
-	if err = db.loadRetention(opts.Retention); err == nil && !opts.ReadOnly {
+	client := txn.NewClient(store.Embedded{Store: n.Store}, node.TxnLimits(cfg.MemoryLimit))
+	client.Holds = n.Holds
+	if !opts.ReadOnly {
 		// Whoever left locks in the directory is gone.
-		err = db.client.Recover(context.Background(), n.LastActive)
+		if err := client.Recover(context.Background(), n.LastActive); err != nil {
+			return nil, errors.Join(err, n.Close())
+		}
+		n.StartGC(client.Recover)
 	}
-	if err != nil {
-		return nil, errors.Join(err, db.Close())
-	}
-	return db, nil
+	return &DB{node: n, client: client, readOnly: opts.ReadOnly, close: sync.OnceValue(n.Close)}, nil
 }
 
-func (db *DB) loadRetention(wanted time.Duration) error {
-	stored, err := db.node.Engine.Setting(engine.Retention)
-	db.retention = cmp.Or(wanted, time.Duration(stored), defaultRetention)
-	if err != nil || db.readOnly || db.retention == time.Duration(stored) {
+// writable returns why the DB cannot be changed, or nil.
+func (db *DB) writable(ctx context.Context) error {
+	if err := cmp.Or(ctx.Err(), db.node.Store.Err()); err != nil || !db.readOnly {
 		return err
 	}
-	return db.node.Engine.SetSetting(engine.Retention, uint64(db.retention))
+	return fmt.Errorf("database is %w", ErrReadOnly)
 }
 
 // Close waits for the commits under way and frees the directory. Open
@@ -89,7 +82,7 @@ func (db *DB) Close() error { return db.close() }
 // are, so act on what fn read after Update has returned.
 func (db *DB) Update(ctx context.Context, fn func(*Txn) error, opts ...TxnOption) error {
 	if db.readOnly {
-		return cmp.Or(db.node.Store.Err(), fmt.Errorf("database is %w", ErrReadOnly))
+		return db.writable(ctx)
 	}
 	return db.run(ctx, false, fn, opts)
 }
@@ -132,20 +125,5 @@ func (db *DB) txnOptions(readOnly bool, opts []TxnOption) (o txn.Options, err er
 			return o, err
 		}
 	}
-	if o.AsOf != 0 {
-		return o, db.checkRetained(o.AsOf)
-	}
 	return o, nil
-}
-
-func (db *DB) checkRetained(ts tso.Timestamp) error {
-	now, err := db.node.Oracle.Next()
-	if db.readOnly {
-		now = db.node.LastActive // history ages only while it can be added to
-	}
-	if oldest := now.Sub(db.retention); err == nil && ts < oldest {
-		return fmt.Errorf("%w: %s is before %s, where the retention of %v ends", ErrSnapshotTooOld,
-			ts.Time().Format(time.RFC3339), oldest.Time().Format(time.RFC3339), db.retention)
-	}
-	return err
 }

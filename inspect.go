@@ -2,12 +2,10 @@ package perkv
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"time"
 
 	"github.com/perkv/perkv/internal/codec"
-	"github.com/perkv/perkv/internal/mvcc"
 )
 
 // Records is what is stored for one key, family by family and newest first.
@@ -52,10 +50,7 @@ type ValueRecord struct {
 // Inspect returns a key's records as they are stored, outside any transaction.
 // It is for learning and for diagnosis.
 func (db *DB) Inspect(ctx context.Context, key []byte) (Records, error) {
-	if len(key) == 0 {
-		return Records{}, ErrEmptyKey
-	}
-	if err := cmp.Or(ctx.Err(), mvcc.CheckSize(key, nil)); err != nil {
+	if err := checkKey(ctx, key); err != nil {
 		return Records{}, err
 	}
 	stored, err := db.node.Store.Inspect(ctx, key)

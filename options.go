@@ -12,7 +12,7 @@ import (
 type Options struct {
 	// InMemory keeps everything in memory, for tests. The directory is ignored.
 	InMemory bool
-	// ReadOnly changes nothing in the directory, which must exist. Several
+	// ReadOnly changes and collects nothing in the directory, which must exist. Several
 	// read-only DBs can share one directory, but not with one that writes.
 	ReadOnly bool
 	// MemoryLimit is the budget, in bytes, of the caches, write buffers and lock
@@ -29,7 +29,6 @@ type Options struct {
 const (
 	defaultMemoryLimit = 1 << 30
 	minMemoryLimit     = 8 << 20
-	defaultRetention   = 10 * time.Minute
 )
 
 func (o *Options) check() error {
@@ -93,7 +92,8 @@ func Pessimistic() TxnOption {
 }
 
 // AsOf makes the transaction read-only, and lets it see the data as it was at a
-// past timestamp. One older than [Options.Retention] gives [ErrSnapshotTooOld].
+// past timestamp. One older than [Options.Retention] gives [ErrSnapshotTooOld],
+// unless a transaction or a [DB.Hold] has kept it.
 func AsOf(ts Timestamp) TxnOption {
 	return TxnOption{func(o txn.Options) (txn.Options, error) {
 		o.AsOf = max(ts.internal(), 1) // zero would mean now

@@ -9,6 +9,9 @@ type Family byte
 const (
 	// FamilyLocal holds data that belongs to this node and is never replicated.
 	FamilyLocal Family = 0x01
+	// FamilyJournal lists the keys written lately, for garbage collection. It is
+	// not replicated either.
+	FamilyJournal Family = 0x02
 	// FamilyDefault holds long values, by key and start timestamp.
 	FamilyDefault Family = 'd'
 	// FamilyLock holds a [LockEntry] for each locked key.

@@ -13,13 +13,15 @@ import (
 	"github.com/perkv/perkv/internal/errs"
 )
 
+var errReadOnly = fmt.Errorf("database is %w", errs.ErrReadOnly)
+
 // Admit refuses, while refusal is still harmless, a write that could not be
 // carried out. adds is how many bytes of new user data the write brings. One
 // that adds none passes while the disk works at all, so that a full disk can be
 // cleared and a transaction can give back its locks.
 func (e *Engine) Admit(adds int) error {
 	if e.readOnly {
-		return fmt.Errorf("database is %w", errs.ErrReadOnly)
+		return errReadOnly
 	}
 	if err := e.Err(); err != nil || adds == 0 {
 		return err

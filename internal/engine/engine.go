@@ -46,6 +46,9 @@ type Engine struct {
 	space    spaceGuard
 	backlog  backlog
 
+	writing sync.Mutex // keeps the journal in order
+	journal journal
+
 	// inUse is read-locked by whoever is inside Pebble, which must not be closed
 	// under them. Close takes it for good.
 	inUse sync.RWMutex
@@ -75,6 +78,8 @@ func Open(cfg Config) (*Engine, error) {
 		err = fmt.Errorf("%w: %s", errs.ErrCorrupt, err.Error())
 	case err == nil && dir.fresh:
 		err = dir.seal()
+	case err == nil && !cfg.ReadOnly:
+		err = e.resumeJournal()
 	}
 	if err != nil {
 		if e.db != nil {
@@ -91,6 +96,9 @@ func (e *Engine) Err() error { return e.fs.err() }
 // Healthy returns a context that a disk failure ends, with Err as its cause. The
 // failure may strike in the background, while no call is there to be told.
 func (e *Engine) Healthy() context.Context { return e.fs.healthy }
+
+// ReadOnly reports whether the engine refuses writes.
+func (e *Engine) ReadOnly() bool { return e.readOnly }
 
 // enter admits one user of Pebble, who must call e.inUse.RUnlock.
 func (e *Engine) enter() error {

@@ -28,6 +28,12 @@ var comparer = &pebble.Comparer{
 	AbbreviatedKey:       pebble.DefaultComparer.AbbreviatedKey,
 	FormatKey:            pebble.DefaultComparer.FormatKey,
 	Split:                prefixSize,
+	// No prefix continues another, and none ends in 0xFF.
+	ImmediateSuccessor: func(dst, prefix []byte) []byte {
+		dst = append(dst, prefix...)
+		dst[len(dst)-1]++
+		return dst
+	},
 	// Index keys are shortened only within the prefix, so they remain valid keys.
 	Separator: func(dst, a, b []byte) []byte {
 		return shortened(dst, a, pebble.DefaultComparer.Separator(dst, a[:prefixSize(a)], b[:prefixSize(b)]))

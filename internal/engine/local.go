@@ -1,11 +1,17 @@
 package engine
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
 )
 
 // A Setting names a number that the node keeps for itself.
@@ -14,6 +20,8 @@ type Setting string
 const (
 	// TimestampLimit is above every timestamp that the oracle has issued.
 	TimestampLimit Setting = "timestamp-limit"
+	// SafePoint is the timestamp below which history may have been collected.
+	SafePoint Setting = "safe-point"
 	// Retention is how long history stays readable, in nanoseconds.
 	Retention Setting = "retention"
 )
@@ -32,8 +40,31 @@ func (e *Engine) Setting(name Setting) (uint64, error) {
 	}
 }
 
-// SetSetting stores a number durably. It does not wait behind other writers
-// for compactions, because reads depend on it.
+// SetSetting stores a number durably.
 func (e *Engine) SetSetting(name Setting, v uint64) error {
-	return e.write([]codec.Mod{{Family: codec.FamilyLocal, Key: []byte(name), Value: binary.BigEndian.AppendUint64(nil, v)}})
+	return e.SetLocal(string(name), binary.BigEndian.AppendUint64(nil, v))
+}
+
+// SetLocal stores a node-local record durably, or given nil removes it. It does
+// not wait behind other writers for compactions, because reads depend on it.
+func (e *Engine) SetLocal(name string, record []byte) error {
+	return e.commit(func(b *pebble.Batch) {
+		add(b, &codec.Mod{Family: codec.FamilyLocal, Key: []byte(name), Value: record, Delete: record == nil})
+	})
+}
+
+// Locals returns the node-local records whose names start with prefix, by the
+// rest of their names.
+func (e *Engine) Locals(prefix string) (map[string][]byte, error) {
+	snap := e.Snapshot()
+	defer snap.Release()
+	records := map[string][]byte{}
+	err := snap.Entries(codec.FamilyLocal, span.Span{Start: []byte(prefix)}, false, func(key []byte, _ tso.Timestamp, record []byte) bool {
+		name, matches := strings.CutPrefix(string(key), prefix)
+		if matches {
+			records[name] = bytes.Clone(record)
+		}
+		return matches
+	})
+	return records, err
 }

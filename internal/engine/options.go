@@ -36,6 +36,7 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 		L0CompactionThreshold:       4,
 		L0StopWritesThreshold:       math.MaxInt32, // see backlog
 		LBaseMaxBytes:               int64(4 * memTable),
+		Cleaner:                     noRecycling{},
 		Logger:                      pebbleLogger{cfg.Logger, e.fs},
 		EventListener: &pebble.EventListener{
 			FlushEnd:      func(pebble.FlushInfo) { e.backlog.stale.Store(true) },
@@ -56,6 +57,17 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 	}
 	return opts
 }
+
+// noRecycling cleans as DeleteCleaner does, whose methods are the shallower. The
+// ArchiveCleaner lends only its unexported mark, which is the one way to stop
+// Pebble from keeping spent logs for reuse. They would hold several memtables'
+// worth of disk in an empty database.
+type noRecycling struct {
+	pebble.DeleteCleaner
+	archiveMark //nolint:unused // Pebble finds it by type assertion
+}
+
+type archiveMark struct{ pebble.ArchiveCleaner } //nolint:unused // see noRecycling
 
 type pebbleLogger struct {
 	log *slog.Logger

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"cmp"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -17,6 +16,7 @@ import (
 type Snapshot struct {
 	engine *Engine
 	points *pebble.Iterator
+	values *pebble.Iterator // for NextValue
 	key    []byte
 }
 
@@ -25,8 +25,13 @@ func (e *Engine) Snapshot() Snapshot { return Snapshot{engine: e} }
 
 // Release lets go of the snapshot's state. The next read sees a newer one.
 func (s *Snapshot) Release() {
+	// Closing repeats the error of the last read, if any.
+	if s.values != nil {
+		_ = s.values.Close()
+		s.values = nil
+	}
 	if s.points != nil {
-		_ = s.points.Close() // repeats the error of the last read, if any
+		_ = s.points.Close()
 		s.points = nil
 		s.engine.inUse.RUnlock()
 	}
@@ -67,6 +72,35 @@ func (s *Snapshot) Get(f codec.Family, key []byte, ts tso.Timestamp) (value []by
 	return value, found && at == ts, err
 }
 
+// NextValue is Get in the default family, for keys that come in order.
+func (s *Snapshot) NextValue(key []byte, startTS tso.Timestamp, reverse bool) (value []byte, found bool, err error) {
+	if s.values == nil {
+		if s.values, err = s.clone(codec.FamilyDefault, span.Span{}); err != nil {
+			return nil, false, err
+		}
+	}
+	s.key = appendKey(s.key[:0], codec.FamilyDefault, key, startTS)
+	if !moveTo(s.values, s.key, reverse) {
+		return nil, false, classify(s.values.Error())
+	}
+	value, err = s.values.ValueAndErr()
+	return value, err == nil, classify(err)
+}
+
+// History visits a key's write records at or below ts, newest first. Its visitor
+// must not use the snapshot.
+func (s *Snapshot) History(key []byte, ts tso.Timestamp, visit Visitor) error {
+	at, record, found, err := s.Seek(codec.FamilyWrite, key, ts)
+	for found && err == nil && visit(key, at, record) {
+		if found, err = s.points.Next(), s.points.Error(); found {
+			_, at = splitKey(s.points.Key())
+			record, err = s.points.ValueAndErr()
+		}
+		err = classify(err)
+	}
+	return err
+}
+
 // A Visitor is given entries in turn, and returns false to stop.
 type Visitor func(key []byte, ts tso.Timestamp, value []byte) bool
 
@@ -96,97 +130,23 @@ func (s *Snapshot) Newest(in span.Span, reverse bool, ts tso.Timestamp, visit Vi
 	})
 }
 
-func (s *Snapshot) walk(f codec.Family, in span.Span, visit Visitor, run func(*cursor)) error {
-	if err := s.pin(); err != nil || in.Empty() {
-		return err
+func (s *Snapshot) clone(f codec.Family, in span.Span) (*pebble.Iterator, error) {
+	if err := s.pin(); err != nil {
+		return nil, err
 	}
 	lower, upper := bounds(f, in)
-	it, err := s.points.Clone(pebble.CloneOptions{IterOptions: &pebble.IterOptions{LowerBound: lower, UpperBound: upper}})
+	return s.points.Clone(pebble.CloneOptions{IterOptions: &pebble.IterOptions{LowerBound: lower, UpperBound: upper}})
+}
+
+func (s *Snapshot) walk(f codec.Family, in span.Span, visit Visitor, run func(*cursor)) error {
+	if in.Empty() {
+		return nil
+	}
+	it, err := s.clone(f, in)
 	if err != nil {
 		return err
 	}
 	c := cursor{Iterator: it, visit: visit}
 	run(&c)
 	return classify(cmp.Or(c.err, it.Close()))
-}
-
-// maxSteps is how many versions a cursor steps over before it seeks instead.
-const maxSteps = 8
-
-type cursor struct {
-	*pebble.Iterator
-	visit       Visitor
-	err         error
-	key, target []byte
-}
-
-func (c *cursor) value() []byte {
-	value, err := c.ValueAndErr()
-	c.err = cmp.Or(c.err, err)
-	return value
-}
-
-func (c *cursor) emit(prefix []byte, ts tso.Timestamp, value []byte) bool {
-	if c.err == nil {
-		c.key, c.err = userKey(c.key[:0], prefix)
-	}
-	return c.err == nil && c.visit(c.key, ts, value)
-}
-
-func (c *cursor) newestForward(ts tso.Timestamp) {
-	for valid := c.First(); valid; valid = c.advance() {
-		prefix, at := splitKey(c.Key())
-		c.target = append(c.target[:0], prefix...)
-		if at > ts {
-			c.target = appendSuffix(c.target, ts)
-		} else if c.emit(prefix, at, c.value()) {
-			c.target[len(prefix)-1]++ // past every version, and before the next key
-		} else {
-			return
-		}
-	}
-}
-
-// advance moves to the first entry at or after c.target.
-func (c *cursor) advance() bool {
-	for range maxSteps {
-		if !c.Next() {
-			return false
-		}
-		if bytes.Compare(c.Key(), c.target) >= 0 {
-			return true
-		}
-	}
-	return c.SeekGE(c.target)
-}
-
-// newestBackward meets each key's versions oldest first, so it learns which one
-// it wants only when it has moved past it.
-func (c *cursor) newestBackward(ts tso.Timestamp) {
-	var prefix, best []byte
-	for valid := c.Last(); valid; {
-		current, _ := splitKey(c.Key())
-		prefix = append(prefix[:0], current...)
-		var bestTS tso.Timestamp
-		found := false
-		keep := func() {
-			if _, at := splitKey(c.Key()); at <= ts && bytes.HasPrefix(c.Key(), prefix) {
-				best, bestTS, found = append(best[:0], c.value()...), at, true
-			}
-		}
-		for steps := 0; valid && bytes.HasPrefix(c.Key(), prefix); steps++ {
-			if steps < maxSteps {
-				keep()
-				valid = c.Prev()
-				continue
-			}
-			if c.target = appendSuffix(append(c.target[:0], prefix...), ts); c.SeekGE(c.target) {
-				keep()
-			}
-			valid = c.Error() == nil && c.SeekLT(prefix)
-		}
-		if c.Error() != nil || found && !c.emit(prefix, bestTS, best) {
-			return
-		}
-	}
 }

@@ -13,25 +13,35 @@ import (
 // durable. After an error they may or may not survive a reopen.
 func (e *Engine) Write(lists ...[]codec.Mod) error {
 	e.awaitCompactions()
-	return e.write(lists...)
+	e.writing.Lock()
+	defer e.writing.Unlock()
+	return e.commit(func(b *pebble.Batch) {
+		if entry, needed := e.journal.entry(lists); needed {
+			add(b, &entry)
+		}
+		// Family by family, because the memtable inserts neighbours fastest.
+		for _, f := range [...]codec.Family{codec.FamilyLocal, codec.FamilyDefault, codec.FamilyLock, codec.FamilyWrite} {
+			for _, mods := range lists {
+				for i := range mods {
+					if m := &mods[i]; m.Family == f {
+						add(b, m)
+					}
+				}
+			}
+		}
+	})
 }
 
-func (e *Engine) write(lists ...[]codec.Mod) error {
+func (e *Engine) commit(fill func(*pebble.Batch)) error {
+	if e.readOnly {
+		return errReadOnly
+	}
 	if err := e.enter(); err != nil {
 		return err
 	}
 	defer e.inUse.RUnlock()
 	b := e.db.NewBatch()
-	// Family by family, because the memtable inserts neighbours fastest.
-	for _, f := range [...]codec.Family{codec.FamilyLocal, codec.FamilyDefault, codec.FamilyLock, codec.FamilyWrite} {
-		for _, mods := range lists {
-			for i := range mods {
-				if m := &mods[i]; m.Family == f {
-					add(b, m)
-				}
-			}
-		}
-	}
+	fill(b)
 	err := errors.Join(b.Commit(pebble.Sync), b.Close())
 	return cmp.Or(e.Err(), err)
 }

@@ -74,7 +74,7 @@ func (r *ranges) install(in span.Span, cells []cell, past history, missed [][]co
 	r.installing = true
 	r.replace(in, cells, past)
 	for _, mods := range missed {
-		r.follow(mods, in, true)
+		r.follow(mods, in)
 	}
 	r.installing = false
 	r.publish()

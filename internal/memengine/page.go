@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/tso"
 )
@@ -113,7 +114,7 @@ func (p *page) cells(dst []cell) []cell {
 
 // read copies out the cells that a query sees in a span of the page, up to its
 // limit, and appends them in its direction. more reports that it stopped early.
-func (p *page) read(q *Query, in span.Span, limit int, scratch *readScratch) (more bool) {
+func (p *page) read(q *codec.Query, in span.Span, limit int, scratch *readScratch) (more bool) {
 	from, to := 0, len(p.slots)
 	if bytes.Compare(in.Start, p.span.Start) > 0 {
 		from = p.seek(in.Start)
@@ -155,7 +156,7 @@ type readScratch struct {
 
 // copyOut fills scratch.data in one allocation, joining neighbours into one
 // copy, and points the chosen slots into it.
-func (p *page) copyOut(q *Query, scratch *readScratch) {
+func (p *page) copyOut(q *codec.Query, scratch *readScratch) {
 	runs, size, end := scratch.runs[:0], 0, -1
 	for n := range scratch.slots {
 		s := &scratch.slots[n]

@@ -250,13 +250,13 @@ func (r *ranges) apply(mods []codec.Mod) {
 		l.missed = append(l.missed, mods)
 	}
 	if r.tree.Len() > 0 {
-		r.follow(mods, span.Span{}, false)
+		r.follow(mods, span.Span{})
 	}
 }
 
 // follow applies the Puts and Deletes among mods to the pages in a span.
 // Removing a record, as collection does, changes nothing that a read can see.
-func (r *ranges) follow(mods []codec.Mod, in span.Span, replaying bool) {
+func (r *ranges) follow(mods []codec.Mod, in span.Span) {
 	var v codec.Version
 	for i := range mods {
 		m := &mods[i]
@@ -273,12 +273,12 @@ func (r *ranges) follow(mods []codec.Mod, in span.Span, replaying bool) {
 			r.evict(p)
 		case v.Kind.ChangesValue() && !v.HasFence: // a fence marks an old record written again
 			r.cell = appendCell(r.cell[:0], m.Key, &v, r.maxCell())
-			r.write(p, r.cell, replaying)
+			r.write(p, r.cell)
 		}
 	}
 }
 
-func (r *ranges) write(p *page, c cell, replaying bool) {
+func (r *ranges) write(p *page, c cell) {
 	p.mu.Lock()
 	i, replaces, ok := p.place(c)
 	fits := len(p.block)+len(c) <= cap(p.block)
@@ -288,8 +288,8 @@ func (r *ranges) write(p *page, c cell, replaying bool) {
 	unread := p.unread
 	p.mu.Unlock()
 	switch {
-	case !ok && replaces && (replaying || p.cell(p.slots[i]).commitTS() == c.commitTS()):
-		// The load saw it on disk already.
+	case !ok && replaces && p.cell(p.slots[i]).commitTS() <= p.horizon:
+		// The load saw it, or its successor, on disk already.
 	case !ok || len(c) > r.maxCell() || unread > maxUnread:
 		r.evict(p)
 	case !fits:

@@ -3,49 +3,27 @@ package memengine
 import (
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/span"
-	"github.com/perkv/perkv/internal/tso"
 )
-
-// A Query is a scan of the write family.
-type Query struct {
-	Span    span.Span
-	Reverse bool
-	TS      tso.Timestamp
-	// Rows is about how many keys the visitor will take.
-	Rows int
-	// KeysOnly lets values be left empty.
-	KeysOnly bool
-	// DeletesAbove asks for every Delete newer than it. Others may be left out.
-	DeletesAbove tso.Timestamp
-	// Learn lets the scan count toward loading its range.
-	Learn bool
-}
-
-// A Visitor is given a key and a version, whose bytes it may keep but not yet change. It
-// returns false to stop.
-type Visitor = func(key []byte, v *codec.Version) bool
 
 // Disk is where a scan finds what the engine does not hold.
 type Disk interface {
-	// Walk visits each key in a span with its newest write record at or below the
-	// query's timestamp.
-	Walk(q *Query, in span.Span, visit Visitor) error
+	// Walk answers a query, for a part of its span.
+	Walk(q *codec.Query, in span.Span, visit codec.Visitor) error
 	// Latest visits each key in a span with the Put or Delete that decides its
 	// latest value, and the value itself. It must use a snapshot taken within the
 	// call. Its visitor keeps nothing.
-	Latest(in span.Span, reverse bool, visit Visitor) error
+	Latest(in span.Span, reverse bool, visit codec.Visitor) error
 }
 
-// Scan visits each key of the query's span with its newest write record at or
-// below the timestamp, or with the Put or Delete that the record leads to. Every
-// write at or below the timestamp must have been applied, or be behind a lock.
-func (e *Engine) Scan(q *Query, disk Disk, visit Visitor) error {
+// Scan answers a query. Every write at or below its timestamp must have been
+// applied, or be behind a lock. learn lets the scan count toward loading its range.
+func (e *Engine) Scan(q *codec.Query, learn bool, disk Disk, visit codec.Visitor) error {
 	r := &e.ranges
 	s, _ := r.scratch.Get().(*scanner)
 	if s == nil {
 		s = &scanner{ranges: r}
 	}
-	s.Query, s.disk, s.visit, s.taken = q, disk, visit, 0
+	s.Query, s.learn, s.disk, s.visit, s.taken = q, learn, disk, visit, 0
 	err := s.run()
 	s.Query, s.disk, s.visit, s.scratch.data, s.version = nil, nil, nil, nil, codec.Version{}
 	r.scratch.Put(s)
@@ -53,10 +31,11 @@ func (e *Engine) Scan(q *Query, disk Disk, visit Visitor) error {
 }
 
 type scanner struct {
-	*Query
+	*codec.Query
+	learn   bool
 	ranges  *ranges
 	disk    Disk
-	visit   Visitor
+	visit   codec.Visitor
 	taken   int
 	scratch readScratch
 	version codec.Version
@@ -75,12 +54,12 @@ func (s *scanner) run() (err error) {
 		if p != nil {
 			gap = rest.Beyond(p.span, !s.Reverse)
 		}
-		if s.Learn && !justLoaded && s.ranges.heat.hot(gap, s.Reverse) {
+		if s.learn && !justLoaded && s.ranges.heat.hot(gap, s.Reverse) {
 			s.ranges.load(gap, s.Reverse, s.disk)
 			justLoaded = true
 			continue
 		}
-		rest, err = s.fromDisk(gap, rest, s.Learn)
+		rest, err = s.fromDisk(gap, rest, s.learn)
 	}
 	return err
 }
@@ -125,9 +104,7 @@ func (s *scanner) fromDisk(part, rest span.Span, learn bool) (span.Span, error) 
 	err := s.disk.Walk(s.Query, part, func(key []byte, v *codec.Version) bool {
 		if v.Kind == codec.KindPut {
 			s.taken++
-			if size += cellHeader + len(key) + len(v.Short); v.Short == nil {
-				size += 2 * codec.MaxShortValue // a guess
-			}
+			size += cellHeader + len(key) + len(v.Short) + len(v.Long)
 		}
 		if s.visit(key, v) {
 			return true

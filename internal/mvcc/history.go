@@ -53,6 +53,17 @@ func visible(snap Snapshot, key []byte, ts tso.Timestamp, v *codec.Version) erro
 	return err
 }
 
+// Latest moves v, a key's newest record, to the Put that holds its value. If it
+// has none, v becomes a Delete that is no older than the real one.
+func Latest(snap Snapshot, key []byte, v *codec.Version) error {
+	newest := max(v.CommitTS, v.Fence)
+	_, err := descend(snap, key, tso.Max, v)
+	if !v.Found() {
+		v.Kind, v.CommitTS = codec.KindDelete, newest
+	}
+	return err
+}
+
 // valueOf returns the value of a Put.
 func valueOf(snap Snapshot, key []byte, v *codec.Version) ([]byte, error) {
 	switch {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
 )
 
 // A Row is the answer for one key of a batch get or a scan. Its bytes are the
@@ -94,7 +95,6 @@ type scanner struct {
 	snap    RangeSnapshot
 	rows    []Row
 	size    int
-	arena   []byte
 	sampled int
 }
 
@@ -107,33 +107,20 @@ func (s *scanner) add(row Row) {
 	s.size += len(row.Key) + len(row.Data)
 }
 
-// own copies b into an allocation shared with its neighbours in the page.
-func (s *scanner) own(b []byte) []byte {
-	if cap(s.arena) <= len(b) {
-		s.arena = make([]byte, 0, max(len(b), min(max(2*s.size, 512), 16<<10)))
-	}
-	owned := append(s.arena, b...)
-	s.arena = owned[len(b):]
-	return owned[:len(b):len(b)]
-}
-
 func (s *scanner) readCommitted(in span.Span) error {
 	var failure error
-	err := s.snap.Versions(in, s.Reverse, s.seekTS(), func(key []byte, v *codec.Version) bool {
-		if failure = s.choose(s.snap, key, v); failure != nil || v.Kind != codec.KindPut {
-			return failure == nil
+	q := codec.Query{Span: in, Reverse: s.Reverse, TS: s.seekTS(), Rows: s.Limit - len(s.rows), KeysOnly: s.KeysOnly, DeletesAbove: tso.Max}
+	err := s.snap.Versions(q, func(key []byte, v *codec.Version) bool {
+		if v.Kind != codec.KindPut || v.Fence != 0 || v.CommitTS > s.TS {
+			if failure = s.choose(s.snap, key, v); failure != nil || v.Kind != codec.KindPut {
+				return failure == nil
+			}
 		}
-		row := Row{Key: s.own(key), Value: Value{Data: []byte{}, CommitTS: v.CommitTS}}
-		if s.KeysOnly {
-			s.add(row)
-			return !s.full()
+		data := []byte{}
+		if !s.KeysOnly {
+			data, failure = valueOf(s.snap, key, v)
 		}
-		if v.Short != nil {
-			row.Data = s.own(v.Short)
-		} else {
-			row.Data, failure = valueOf(s.snap, key, v)
-		}
-		s.add(row)
+		s.add(Row{Key: key, Value: Value{Data: data, CommitTS: v.CommitTS}})
 		return failure == nil && !s.full()
 	})
 	return cmp.Or(err, failure)
@@ -182,12 +169,12 @@ func (s *scanner) applyLocks(from int, stretch span.Span) (cutShort bool, err er
 func (s *scanner) lockedRow(key []byte, entry *codec.LockEntry) (row Row, matters bool, err error) {
 	through, err := s.meet(key, entry)
 	if _, blocked := errors.AsType[*LockedError](err); blocked {
-		return Row{Key: s.own(key), Blocker: entry}, true, nil
+		return Row{Key: bytes.Clone(key), Blocker: entry}, true, nil
 	}
 	if !through {
 		return Row{}, false, err
 	}
-	row.Key = s.own(key)
+	row.Key = bytes.Clone(key)
 	if lock := entry.Exclusive(); !s.KeysOnly {
 		row.Data, err = LockedValue(s.snap, key, lock)
 	} else if lock.Kind == codec.KindPut {

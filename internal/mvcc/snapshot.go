@@ -22,13 +22,11 @@ type Snapshot interface {
 	MaybeWritten(key []byte, ts tso.Timestamp) bool
 }
 
-// A RangeSnapshot can also be walked in key order. A visitor may use the
-// snapshot, must not keep a key or version, and returns false to stop.
+// A RangeSnapshot can also be walked in key order. Visitors may use the snapshot.
 type RangeSnapshot interface {
 	Snapshot
-	// Locks visits the lock entries in a span.
+	// Locks visits the lock entries in a span, until visit returns false. The key
+	// is valid only until then.
 	Locks(s span.Span, reverse bool, visit func(key []byte, e *codec.LockEntry) bool) error
-	// Versions visits each key in a span with its newest write record at or
-	// below ts, if it has one.
-	Versions(s span.Span, reverse bool, ts tso.Timestamp, visit func(key []byte, v *codec.Version) bool) error
+	Versions(q codec.Query, visit codec.Visitor) error
 }

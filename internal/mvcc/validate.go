@@ -3,6 +3,7 @@ package mvcc
 import (
 	"bytes"
 	"cmp"
+	"math"
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/span"
@@ -56,7 +57,7 @@ func (c *Validation) SpanLocks(snap RangeSnapshot, s span.Span) error {
 // SpanVersions is the other half. It finds keys that have appeared, too.
 func (c *Validation) SpanVersions(snap RangeSnapshot, s span.Span) error {
 	var failure error
-	err := snap.Versions(s, false, c.Until, func(key []byte, v *codec.Version) bool {
+	err := snap.Versions(codec.Query{Span: s, TS: c.Until, Rows: math.MaxInt, KeysOnly: true, DeletesAbove: c.ReadTS}, func(key []byte, v *codec.Version) bool {
 		failure = c.checkVersion(snap, key, v)
 		return failure == nil
 	})

@@ -4,6 +4,7 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"log/slog"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/perkv/perkv/internal/engine"
+	"github.com/perkv/perkv/internal/gc"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/txn"
@@ -23,6 +25,8 @@ type Config struct {
 	FS          vfs.FS
 	ReadOnly    bool
 	MemoryLimit int64
+	// Retention, unless zero, replaces the stored one.
+	Retention time.Duration
 	// Logger may be nil.
 	Logger *slog.Logger
 	// Clock, if set, replaces [time.Now].
@@ -36,8 +40,13 @@ type Node struct {
 	Engine *engine.Engine
 	Oracle *tso.Oracle
 	Store  *store.Store
+	Holds  *gc.Holds
+	// GC is nil until StartGC.
+	GC *gc.Collector
 	// LastActive is about when the directory was last open for writing, or zero.
 	LastActive tso.Timestamp
+
+	cfg Config
 }
 
 // The shares of the memory limit, in 64ths. What is on the Go heap counts twice,
@@ -66,7 +75,7 @@ func Open(cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Node{Engine: e}
+	n := &Node{Engine: e, cfg: cfg}
 	if err := n.start(&cfg); err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
@@ -89,14 +98,36 @@ func (n *Node) start(cfg *Config) error {
 	}
 	n.LastActive = tso.Timestamp(saved)
 	n.Oracle = tso.NewOracle(n.LastActive, save, clock)
+	now := n.Oracle.Next
+	if cfg.ReadOnly {
+		// History ages only while it can be added to.
+		now = func() (tso.Timestamp, error) { return n.LastActive, nil }
+	}
+	if n.Holds, err = gc.LoadHolds(n.Engine, cfg.Retention, now); err != nil {
+		return err
+	}
 	n.Store, err = store.Open(store.Config{
 		Engine: n.Engine, Oracle: n.Oracle, NewLog: cfg.NewLog,
 		Memory: share(cfg.MemoryLimit, memEngineShare), LockMemory: share(cfg.MemoryLimit, lockTableShare),
 	})
+	if err == nil {
+		n.Store.RaiseSafePoint(n.Holds.SafePoint())
+	}
 	return err
+}
+
+// StartGC starts collecting garbage. resolve is as in [gc.Config].
+func (n *Node) StartGC(resolve func(context.Context, tso.Timestamp) error) {
+	n.GC = gc.Start(gc.Config{
+		Engine: n.Engine, Store: n.Store, Holds: n.Holds, Resolve: resolve,
+		Memory: int(share(n.cfg.MemoryLimit, 1) / 2), Logger: cmp.Or(n.cfg.Logger, slog.New(slog.DiscardHandler)),
+	})
 }
 
 // Close finishes the writes under way and frees the directory. It must be called once.
 func (n *Node) Close() error {
+	if n.GC != nil {
+		n.GC.Stop()
+	}
 	return cmp.Or(n.Store.Close(), n.Oracle.Close(), n.Engine.Close())
 }

@@ -22,6 +22,9 @@ func (s *Store) Prewrite(ctx context.Context, req *mvcc.PrewriteRequest) (result
 		result, mods, err = mvcc.Prewrite(x.view, req, func() (tso.Timestamp, error) {
 			return x.publish(keys, s.flights.afterReads)
 		})
+		if tooOld := s.checkSafe(req.StartTS); tooOld != nil {
+			return nil, tooOld // the records that would have refused it may be gone
+		}
 		return mods, err
 	})
 	return result, err

@@ -19,6 +19,16 @@ type Embedded struct{ *Store }
 // Region returns the span that one command can cover, which is everything.
 func (Embedded) Region(context.Context, []byte, bool) (span.Span, error) { return span.Span{}, nil }
 
+// ReadTimestamp returns a timestamp for a transaction that only reads. It sees
+// every commit that has returned, but not those still waiting for the disk, and
+// so does not have to wait with them. It need not be unique.
+func (e Embedded) ReadTimestamp() (tso.Timestamp, error) {
+	if quiet := e.flights.quiet.Load(); quiet != 0 && e.Err() == nil {
+		return tso.Timestamp(quiet), nil
+	}
+	return e.oracle.Next()
+}
+
 // Prewrite is [Store.Prewrite], after the gate.
 func (e Embedded) Prewrite(ctx context.Context, req *mvcc.PrewriteRequest) (mvcc.PrewriteResult, error) {
 	if n := len(req.Mutations); n > 0 {

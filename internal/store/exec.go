@@ -78,6 +78,7 @@ func (x *exec) record(mods []codec.Mod) error {
 		if x.flight == nil {
 			x.flight = newFlight()
 		}
+		s.commands.Add(1)
 		if err := s.submit(x.flight, hull(x.keys), stored, x.adds); err != nil {
 			return err
 		}

@@ -97,8 +97,13 @@ type flights struct {
 	// slots chain the claims by hash, newest first. Readers take no lock.
 	slots [flightSlots]atomic.Pointer[claim]
 
-	mu     sync.Mutex
-	newest *flight
+	mu             sync.Mutex
+	newest, oldest *flight
+	// landed is the highest timestamp of a flight that has landed.
+	landed tso.Timestamp
+	// quiet, while there are flights, is a timestamp that sees all that have
+	// landed and as few as possible of the rest. Otherwise it is zero.
+	quiet atomic.Uint64
 }
 
 func slotOf(key []byte) uint32 { return uint32(maphash.Bytes(flightSeed, key) % flightSlots) }
@@ -133,9 +138,13 @@ func (t *flights) publish(keys [][]byte, stamp func() (tso.Timestamp, error)) (*
 	}
 	if f.next, t.newest = t.newest, f; f.next != nil {
 		f.next.prev = f
+	} else {
+		t.oldest = f
 	}
 	ts, err := stamp()
-	f.ts.Store(uint64(ts))
+	if f.ts.Store(uint64(ts)); t.oldest == f {
+		t.markQuiet()
+	}
 	return f, ts, err
 }
 
@@ -167,13 +176,26 @@ func (t *flights) withdraw(f *flight) {
 	}
 	if f.next != nil {
 		f.next.prev = f.prev
+	} else {
+		t.oldest = f.prev
 	}
 	if f.prev != nil {
 		f.prev.next = f.next
 	} else {
 		t.newest = f.next
 	}
-	f.prev, f.next = nil, nil
+	if f.prev, f.next = nil, nil; f.proposal.Mods != nil {
+		t.landed = max(t.landed, tso.Timestamp(f.ts.Load()))
+	}
+	t.markQuiet()
+}
+
+func (t *flights) markQuiet() {
+	quiet := uint64(0)
+	if t.oldest != nil && t.oldest.ts.Load() != 0 {
+		quiet = max(uint64(t.landed), t.oldest.ts.Load()-1)
+	}
+	t.quiet.Store(quiet)
 }
 
 // awaitKey waits until every flight that could commit key at or below ts has

@@ -24,6 +24,9 @@ func (s *Store) Get(_ context.Context, r mvcc.Read, key []byte) (mvcc.Value, err
 		value.Provisional = r.Provisional
 		err = cmp.Or(v.settle(&r), err)
 	}
+	if tooOld := s.checkSafe(r.TS); tooOld != nil {
+		return mvcc.Value{}, tooOld
+	}
 	return value, err
 }
 
@@ -36,7 +39,7 @@ func (s *Store) BatchGet(_ context.Context, r mvcc.Read, keys [][]byte) (rows []
 	}
 	defer v.release()
 	rows, err = mvcc.BatchGet(v, &v.read, keys)
-	return rows, r.Provisional && len(v.restsOn) > 0, cmp.Or(v.settle(&r), err)
+	return rows, r.Provisional && len(v.restsOn) > 0, cmp.Or(v.settle(&r), s.checkSafe(r.TS), err)
 }
 
 // Scan reads a page of a range. It is never provisional.
@@ -46,8 +49,9 @@ func (s *Store) Scan(_ context.Context, req *mvcc.ScanRequest) (mvcc.Page, error
 		return mvcc.Page{}, err
 	}
 	defer v.release()
+	v.wantValues, v.everyRecord = true, req.Isolation == mvcc.CheckTS
 	page, err := mvcc.Scan(v, req)
-	return page, cmp.Or(v.settle(&req.Read), err)
+	return page, cmp.Or(v.settle(&req.Read), s.checkSafe(req.TS), err)
 }
 
 func (s *Store) pointView(r *mvcc.Read, keys ...[]byte) (*view, error) {

@@ -63,6 +63,9 @@ type Store struct {
 	applying sync.Mutex
 	views    sync.Pool
 
+	safePoint atomic.Uint64
+	commands  atomic.Uint64
+
 	stopped context.Context
 	stop    context.CancelCauseFunc
 }
@@ -107,6 +110,12 @@ func (s *Store) Close() error {
 
 // Timestamp returns a new timestamp from the oracle.
 func (s *Store) Timestamp(context.Context) (tso.Timestamp, error) { return s.oracle.Next() }
+
+// Commands returns how many commands have written so far.
+func (s *Store) Commands() uint64 { return s.commands.Load() }
+
+// Memory returns how the in-memory engine's share is spent.
+func (s *Store) Memory() memengine.Usage { return s.mem.Usage() }
 
 func (s *Store) apply(lists [][]codec.Mod) {
 	s.applying.Lock()

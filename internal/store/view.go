@@ -2,7 +2,6 @@ package store
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 
 	"github.com/perkv/perkv/internal/codec"
@@ -10,7 +9,6 @@ import (
 	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/latch"
 	"github.com/perkv/perkv/internal/mvcc"
-	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/tso"
 )
 
@@ -22,7 +20,7 @@ const (
 	forPoints purpose = iota
 	// forCommand is forPoints under latches. It sees the locks kept in memory too.
 	forCommand
-	// forRanges reads one snapshot of the disk, once flights in the range have landed.
+	// forRanges reads pages in memory and one snapshot of the disk, once flights in the range have landed.
 	forRanges
 )
 
@@ -32,14 +30,17 @@ type view struct {
 	purpose purpose
 	// wantValues makes lookups fetch long values, and bring their keys into memory.
 	wantValues bool
-	locks      *lockState
-	disk       engine.Snapshot
-	diskAsOf   uint64 // Store.applied when disk was taken
+	// everyRecord makes scans show Lock and Rollback records too.
+	everyRecord bool
+	locks       *lockState
+	disk        engine.Snapshot
+	diskAsOf    uint64 // Store.applied when disk was taken
 	// restsOn lists the flights that were read through.
 	restsOn []*flight
 
 	// Working space, which is pooled with the view.
 	read    mvcc.Read
+	query   codec.Query
 	version codec.Version
 	held    latch.Held
 }
@@ -49,7 +50,7 @@ func (s *Store) view(p purpose) *view {
 	if v == nil {
 		v = &view{store: s, disk: s.engine.Snapshot()}
 	}
-	v.purpose, v.wantValues, v.locks = p, false, s.mirror.current.Load()
+	v.purpose, v.wantValues, v.everyRecord, v.locks = p, false, false, s.mirror.current.Load()
 	return v
 }
 
@@ -171,7 +172,7 @@ func decodeVersion(key []byte, commitTS tso.Timestamp, record []byte, out *codec
 func (v *view) Value(key []byte, startTS tso.Timestamp) ([]byte, error) {
 	value, found, err := v.snapshot().Get(codec.FamilyDefault, key, startTS)
 	if err == nil && !found {
-		err = fmt.Errorf("key %q: %w: the value written by transaction %d is missing", key, errs.ErrCorrupt, startTS)
+		err = missingValue(key, startTS)
 	}
 	if err != nil {
 		return nil, err
@@ -179,15 +180,6 @@ func (v *view) Value(key []byte, startTS tso.Timestamp) ([]byte, error) {
 	return bytes.Clone(value), nil
 }
 
-func (v *view) Locks(in span.Span, reverse bool, visit func([]byte, *codec.LockEntry) bool) error {
-	return v.locks.walk(&v.disk, in, reverse, visit)
-}
-
-func (v *view) Versions(in span.Span, reverse bool, ts tso.Timestamp, visit func([]byte, *codec.Version) bool) error {
-	var failure error
-	err := v.disk.Newest(in, reverse, ts, func(key []byte, commitTS tso.Timestamp, record []byte) bool {
-		failure = decodeVersion(key, commitTS, record, &v.version)
-		return failure == nil && visit(key, &v.version)
-	})
-	return cmp.Or(err, failure)
+func missingValue(key []byte, startTS tso.Timestamp) error {
+	return fmt.Errorf("key %q: %w: the value written by transaction %d is missing", key, errs.ErrCorrupt, startTS)
 }

@@ -105,6 +105,9 @@ func (s *Store) Lock(ctx context.Context, req *LockRequest) ([]mvcc.LockResult, 
 func (x *exec) lock(req *LockRequest) lockAnswer {
 	x.wantValues = req.ReturnValues
 	results, mods, refusal := mvcc.Lock(x.view, &req.LockRequest)
+	if err := x.store.checkSafe(req.StartTS); err != nil {
+		return lockAnswer{err: err}
+	}
 	err := cmp.Or(x.write(mods), refusal)
 	return lockAnswer{results, slices.Clone(x.restsOn), err, refusal != nil && len(mods) > 0}
 }

@@ -28,6 +28,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/perkv/perkv/internal/gc"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/store"
@@ -72,6 +73,7 @@ type Local interface {
 	Store
 	mvcc.Judge
 	CommitValidated(context.Context, *store.CommitRequest) (store.Ordered, error)
+	ReadTimestamp() (tso.Timestamp, error)
 	Sync() error
 	RaiseGate(owner tso.Timestamp, spans []span.Span)
 	LowerGate()
@@ -101,6 +103,9 @@ const (
 
 // A Client runs transactions. It is safe for concurrent use.
 type Client struct {
+	// Holds, if set before the first transaction, keeps their snapshots from being collected.
+	Holds *gc.Holds
+
 	store     Store
 	local     Local // nil over the wire
 	limits    Limits

@@ -44,6 +44,7 @@ func (t *Txn) commit() error {
 		err = t.fail(err)
 	}
 	t.ended = errs.ErrTxnDone
+	t.unpin()
 	return err
 }
 

@@ -179,6 +179,7 @@ func (h *holdings) unlock(ctx context.Context, committed *buffer) error {
 
 // release gives back all that the transaction holds.
 func (t *Txn) release() (err error) {
+	defer t.unpin()
 	if t.w == nil {
 		return nil
 	}

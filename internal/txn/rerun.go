@@ -102,11 +102,11 @@ func (r *rerun) begin(ctx context.Context, c *Client, t *Txn, opts Options) erro
 			c.local.RaiseGate(0, r.gate)
 		}
 	}
-	if err := c.Begin(ctx, t, opts); err != nil {
+	if err := c.begin(ctx, t, opts, true); err != nil {
 		r.lowerGate(c)
 		return err
 	}
-	t.w.rerun, t.managed = r, true
+	t.w.rerun = r
 	for _, key := range slices.Sorted(maps.Keys(r.locks)) {
 		if _, err := t.lock([]byte(key), lockMode{shared: r.locks[key]}); err != nil {
 			return err

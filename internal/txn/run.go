@@ -57,9 +57,9 @@ func (c *Client) attempt(ctx context.Context, t *Txn, opts Options, plan *rerun,
 	if plan != nil {
 		err = plan.begin(ctx, c, t, opts)
 	} else {
-		err = c.Begin(ctx, t, opts)
+		err = c.begin(ctx, t, opts, true)
 	}
-	if t.managed = true; err != nil {
+	if err != nil {
 		return err
 	}
 	if err := fn(); err != nil {

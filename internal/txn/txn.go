@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/gc"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/tso"
 )
@@ -39,7 +40,8 @@ type Txn struct {
 	startTS, commitTS tso.Timestamp
 	snap              snapshot
 	w                 *writer // nil if read-only
-	ended             error   // what calls return from now on
+	pin               *gc.Pin
+	ended             error // what calls return from now on
 
 	level Level
 	// managed says that Run ends the transaction. Only then may a writer read
@@ -63,9 +65,13 @@ type writer struct {
 	lost error
 }
 
-// Begin starts a transaction in t.
+// Begin starts a transaction in t, which the caller must end.
 func (c *Client) Begin(ctx context.Context, t *Txn, opts Options) error {
-	*t = Txn{client: c, ctx: ctx, level: opts.Level, ended: errs.ErrTxnDone}
+	return c.begin(ctx, t, opts, false)
+}
+
+func (c *Client) begin(ctx context.Context, t *Txn, opts Options, managed bool) error {
+	*t = Txn{client: c, ctx: ctx, level: opts.Level, managed: managed, ended: errs.ErrTxnDone}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -73,20 +79,60 @@ func (c *Client) Begin(ctx context.Context, t *Txn, opts Options) error {
 	if c.local == nil {
 		began = time.Now() // before the timestamp, or a slow answer would shorten every TTL
 	}
-	ts, err := c.now(ctx)
+	ts, err := t.start(&opts)
 	switch {
 	case err != nil:
 		return err
-	case opts.AsOf > ts:
-		return fmt.Errorf("timestamp %d (%s) is in the future", opts.AsOf, opts.AsOf.Time().Format(time.RFC3339))
 	case opts.AsOf != 0:
-		ts, t.level = opts.AsOf, SnapshotIsolation
+		t.level = SnapshotIsolation
 	case !opts.ReadOnly:
 		t.w = &writer{pessimistic: opts.Pessimistic || opts.Level == ReadCommitted, began: began}
 		t.w.reads.limit = c.limits.Reads
 	}
 	t.startTS, t.snap.ts, t.ended = ts, ts, nil
 	return nil
+}
+
+// start returns the transaction's timestamp, pinned. The pin comes first, or
+// collection could pass between the two.
+func (t *Txn) start(opts *Options) (ts tso.Timestamp, err error) {
+	c := t.client
+	if opts.AsOf != 0 {
+		return opts.AsOf, t.startAsOf(opts.AsOf)
+	}
+	if c.Holds != nil {
+		t.pin = c.Holds.Enter(t.ctx, t.managed)
+	}
+	if opts.ReadOnly && c.local != nil {
+		ts, err = c.local.ReadTimestamp()
+	} else {
+		ts, err = c.now(t.ctx)
+	}
+	if err != nil {
+		t.unpin()
+	} else if t.pin != nil {
+		t.pin.Set(ts)
+	}
+	return ts, err
+}
+
+func (t *Txn) startAsOf(ts tso.Timestamp) error {
+	now, err := t.client.now(t.ctx)
+	switch {
+	case err != nil:
+	case ts > now:
+		err = fmt.Errorf("timestamp %d (%s) is in the future", ts, ts.Time().Format(time.RFC3339))
+	case t.client.Holds != nil:
+		t.pin, err = t.client.Holds.EnterAt(t.ctx, ts)
+	}
+	return err
+}
+
+func (t *Txn) unpin() {
+	if t.pin != nil {
+		t.pin.Release()
+		t.pin = nil
+	}
 }
 
 // ReadTS returns the timestamp of the transaction's snapshot.

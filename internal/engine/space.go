@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/span"
+)
+
+// DiskUsage returns about how many bytes the directory's files take.
+func (e *Engine) DiskUsage() (int64, error) {
+	if err := e.enter(); err != nil {
+		return 0, err
+	}
+	defer e.inUse.RUnlock()
+	return int64(e.db.Metrics().DiskSpaceUsage()), nil
+}
+
+// FamilyUsage returns about how many bytes a family takes in the table files.
+func (e *Engine) FamilyUsage(f codec.Family) (int64, error) {
+	if err := e.enter(); err != nil {
+		return 0, err
+	}
+	defer e.inUse.RUnlock()
+	n, err := e.db.EstimateDiskUsage(bounds(f, span.Span{}))
+	return int64(n), classify(err)
+}
+
+// Compact gives the space of all that has been deleted back to the file system.
+func (e *Engine) Compact(ctx context.Context) error {
+	if err := e.enter(); err != nil {
+		return err
+	}
+	defer e.inUse.RUnlock()
+	if err := e.db.Flush(); err != nil {
+		return err
+	}
+	err := e.db.Compact(ctx, []byte{byte(codec.FamilyLocal)}, []byte{byte(codec.FamilyWrite) + 1}, false)
+	// Files go in the background, unless a long read keeps them.
+	e.awaitMetrics(ctx, func(m *pebble.Metrics) bool { return m.Table.ObsoleteCount+m.Table.ZombieCount == 0 })
+	return cmp.Or(e.Err(), classify(err), ctx.Err())
+}
+
+// WorthCompacting reports whether a good share of the files is deleted data, so
+// that what Compact frees would pay for what it rewrites.
+func (e *Engine) WorthCompacting(ctx context.Context) (bool, error) {
+	if err := e.enter(); err != nil {
+		return false, err
+	}
+	defer e.inUse.RUnlock()
+	if err := e.db.Flush(); err != nil {
+		return false, err
+	}
+	m := e.awaitMetrics(ctx, func(m *pebble.Metrics) bool {
+		return m.Table.InitialStatsCollectionComplete && m.Table.PendingStatsCollectionCount == 0
+	})
+	garbage := m.Table.Garbage.PointDeletionsBytesEstimate + m.Table.Garbage.RangeDeletionsBytesEstimate
+	return garbage > max(m.DiskSpaceUsage()/8, minGarbage), nil
+}
+
+// minGarbage is too little to compact for.
+const minGarbage = 256 << 10
+
+// awaitMetrics gives Pebble's background work up to a second to get somewhere.
+func (e *Engine) awaitMetrics(ctx context.Context, done func(*pebble.Metrics) bool) *pebble.Metrics {
+	for wait := time.Millisecond; ; wait *= 2 {
+		if m := e.db.Metrics(); done(m) || wait > time.Second/2 || ctx.Err() != nil {
+			return m
+		}
+		time.Sleep(wait)
+	}
+}

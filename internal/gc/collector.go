@@ -1,0 +1,273 @@
+// Package gc removes the versions that nobody can read any more, and gives their
+// space back.
+//
+// A round raises the safe point and stores it, resolves the locks below it, and
+// then collects the keys that the engine's journal lists up to it. So the work
+// follows the writes, and an idle store is left alone. When the journal is long
+// beside the data, one sweep of the data is cheaper than a seek for each key.
+//
+// # Invariants
+//
+//   - The safe point never falls, and never passes a [Pin] or a named hold.
+//   - Nothing is collected above the safe point that is on disk.
+//   - A journal entry is removed only after its keys are collected, so a round
+//     can stop anywhere.
+package gc
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/perkv/perkv/internal/arena"
+	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/engine"
+	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/store"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// Config is what a collector works with.
+type Config struct {
+	Engine *engine.Engine
+	Store  *store.Store
+	Holds  *Holds
+	// Resolve settles every lock that started at or below a timestamp.
+	Resolve func(context.Context, tso.Timestamp) error
+	// Memory bounds the keys that are sorted at once, in bytes.
+	Memory int
+	Logger *slog.Logger
+}
+
+// A Collector is safe for concurrent use.
+type Collector struct {
+	Config
+	stopped context.Context
+	stop    context.CancelCauseFunc
+	loop    sync.WaitGroup
+
+	// turn is held for a round, and guards what follows it.
+	turn   chan struct{}
+	stored tso.Timestamp // the safe point on disk
+	// unreclaimed counts the records removed since the files were last looked at.
+	unreclaimed int64
+	looked      time.Time
+
+	hurried          atomic.Int32 // callers waiting in Collect
+	visited, removed atomic.Int64
+	compacting       atomic.Bool
+}
+
+// Start returns a collector that runs by itself until it is stopped.
+func Start(cfg Config) *Collector {
+	c := &Collector{Config: cfg, turn: make(chan struct{}, 1), stored: cfg.Holds.SafePoint()}
+	c.stopped, c.stop = context.WithCancelCause(context.Background())
+	c.loop.Go(c.run)
+	return c
+}
+
+// Stop ends any round, and waits for it.
+func (c *Collector) Stop() {
+	c.stop(errs.ErrClosed)
+	c.loop.Wait()
+	c.turn <- struct{}{} // for good
+}
+
+// Stats count a collector's work since it started.
+type Stats struct {
+	store.Harvest
+	Compacting bool
+}
+
+// Stats may be called during a round, to follow it.
+func (c *Collector) Stats() Stats {
+	return Stats{store.Harvest{Visited: c.visited.Load(), Removed: c.removed.Load()}, c.compacting.Load()}
+}
+
+func (c *Collector) run() {
+	// Often enough that garbage outlives the retention by only a fraction of it.
+	interval := min(max(c.Holds.retention/4, time.Second), time.Minute)
+	// The first round comes soon, for a program that is never open for long.
+	for wait := time.Second; sleep(c.stopped, wait) == nil; wait = interval {
+		if err := c.inTurn(c.stopped, c.background); err != nil && c.stopped.Err() == nil {
+			c.Logger.Error("garbage collection failed", "error", err)
+		}
+	}
+}
+
+func (c *Collector) inTurn(ctx context.Context, round func(context.Context) error) error {
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+		return round(ctx)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *Collector) background(ctx context.Context) error {
+	commands, before := c.Store.Commands(), c.unreclaimed
+	if err := c.collect(ctx, false); err != nil || c.unreclaimed == 0 || c.Store.Commands() != commands {
+		return err // under writes, Pebble's own compactions get to the garbage
+	}
+	// Looking takes a flush, so while garbage trickles in, look only now and then.
+	if c.unreclaimed > before && time.Since(c.looked) < time.Minute {
+		return nil
+	}
+	worthIt, err := c.Engine.WorthCompacting(ctx)
+	if c.looked, c.unreclaimed = time.Now(), 0; err != nil || !worthIt {
+		return err
+	}
+	return c.compact(ctx)
+}
+
+// Collect does all the collection that is possible now, and compacts.
+func (c *Collector) Collect(ctx context.Context) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.stopped, func() { cancel(errs.ErrClosed) })()
+	c.hurried.Add(1)
+	defer c.hurried.Add(-1)
+	err := c.inTurn(ctx, func(ctx context.Context) error {
+		if err := c.collect(ctx, true); err != nil {
+			return err
+		}
+		return c.compact(ctx)
+	})
+	if errors.Is(err, context.Canceled) && c.stopped.Err() != nil {
+		return errs.ErrClosed
+	}
+	return err
+}
+
+func (c *Collector) compact(ctx context.Context) error {
+	c.compacting.Store(true)
+	defer c.compacting.Store(false)
+	return c.Engine.Compact(ctx)
+}
+
+// collect is one round. Unless forced, it moves the safe point only if that
+// lets something go.
+func (c *Collector) collect(ctx context.Context, force bool) error {
+	var oldest tso.Timestamp
+	err := c.Engine.ReadJournal(0, tso.Max, func(stamp tso.Timestamp, _ [][]byte) bool {
+		oldest = stamp
+		return false
+	})
+	if err = cmp.Or(err, ctx.Err()); err != nil || oldest == 0 && !force {
+		return err
+	}
+	atLeast := oldest
+	if force {
+		atLeast = 0
+	}
+	safePoint, err := c.Holds.advance(atLeast)
+	if err != nil || safePoint < max(atLeast, 1) {
+		return err
+	}
+	if safePoint > c.stored {
+		if err := c.Engine.SetSetting(engine.SafePoint, uint64(safePoint)); err != nil {
+			return err
+		}
+		c.stored = safePoint
+	}
+	c.Store.RaiseSafePoint(safePoint)
+	if err := c.Resolve(ctx, safePoint-1); err != nil || oldest == 0 {
+		return err
+	}
+	r := round{Collector: c, ctx: ctx, safePoint: safePoint, pacer: pacer{behind: safePoint.Time().Sub(oldest.Time())}}
+	return r.run()
+}
+
+// A round collects at one safe point.
+type round struct {
+	*Collector
+	ctx       context.Context
+	safePoint tso.Timestamp
+	pacer     pacer
+}
+
+// sweepBytes is about how much of the write family can be swept in the time that
+// one key takes to seek.
+const sweepBytes = 2 << 10
+
+func (r *round) run() error {
+	size, err := r.Engine.FamilyUsage(codec.FamilyWrite)
+	if err != nil {
+		return err
+	}
+	// Only what is journalled by now is sure to be seen by the sweep.
+	var last tso.Timestamp
+	var keys int64
+	err = r.Engine.ReadJournal(0, r.safePoint, func(stamp tso.Timestamp, listed [][]byte) bool {
+		last, keys = stamp, keys+int64(len(listed))
+		return r.ctx.Err() == nil
+	})
+	switch {
+	case err != nil || last == 0:
+		return err
+	case keys > max(size/sweepBytes, 1024):
+		return r.sweep(last)
+	}
+	for done := tso.Timestamp(0); done < last && err == nil; {
+		done, err = r.visitListed(done, last)
+	}
+	return err
+}
+
+func (r *round) sweep(upTo tso.Timestamp) error {
+	for rest := (span.Span{}); !rest.Empty(); {
+		err := r.step(func() (h store.Harvest, err error) {
+			rest, h, err = r.Store.CollectSpan(rest, r.safePoint)
+			return h, err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return r.Engine.TrimJournal(upTo)
+}
+
+// visitListed collects the keys of as many entries as fit in memory, and returns
+// the last one's stamp.
+func (r *round) visitListed(after, upTo tso.Timestamp) (done tso.Timestamp, err error) {
+	const keyOverhead = 48
+	var keys [][]byte
+	var copies arena.Arena
+	err = r.Engine.ReadJournal(after, upTo, func(stamp tso.Timestamp, listed [][]byte) bool {
+		for _, key := range listed {
+			keys = append(keys, copies.Clone(key))
+		}
+		done = stamp
+		return copies.Used()+keyOverhead*len(keys) < r.Memory
+	})
+	slices.SortFunc(keys, bytes.Compare)
+	for keys = slices.CompactFunc(keys, bytes.Equal); len(keys) > 0 && err == nil; {
+		err = r.step(func() (h store.Harvest, err error) {
+			keys, h, err = r.Store.CollectKeys(keys, r.safePoint)
+			return h, err
+		})
+	}
+	if err != nil {
+		return done, err
+	}
+	return done, r.Engine.TrimJournal(done)
+}
+
+func (r *round) step(work func() (store.Harvest, error)) error {
+	commands, start := r.Store.Commands(), time.Now()
+	h, err := work()
+	r.visited.Add(h.Visited)
+	r.removed.Add(h.Removed)
+	if r.unreclaimed += h.Removed; err != nil {
+		return err
+	}
+	return sleep(r.ctx, r.pacer.rest(time.Since(start), r.Store.Commands() != commands, r.hurried.Load() > 0))
+}

@@ -1,0 +1,267 @@
+package gc
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/perkv/perkv/internal/engine"
+	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// Holds works out the safe point: now, less the retention, or the oldest
+// timestamp that someone still needs. It is safe for concurrent use.
+type Holds struct {
+	// slots are for transactions that a closure bounds, which are too many and
+	// too short to go through a mutex.
+	slots [slotCount]slot
+
+	engine    *engine.Engine
+	retention time.Duration
+	// now is the time that history ages by.
+	now func() (tso.Timestamp, error)
+
+	mu        sync.Mutex
+	safePoint tso.Timestamp
+	others    map[*Pin]struct{}
+	named     map[string]namedHold
+}
+
+const slotCount = 256
+
+type slot struct {
+	Pin
+	_ [32]byte
+}
+
+// A Pin holds the safe point at or below one transaction's snapshot.
+type Pin struct {
+	ts    atomic.Uint64 // zero in a free slot
+	holds *Holds        // nil in a slot
+	ctx   context.Context
+}
+
+// pending marks a pin whose transaction is about to take its timestamp.
+const pending = 1
+
+type namedHold struct{ ts, expires tso.Timestamp }
+
+// Enter returns a pin, which must be Set to a timestamp taken afterwards, or
+// released. If the caller might never release it, it lapses when ctx ends.
+func (h *Holds) Enter(ctx context.Context, brief bool) *Pin {
+	for tries := 0; brief && tries < 4; tries++ {
+		if p := &h.slots[rand.Uint32()%slotCount].Pin; p.ts.CompareAndSwap(0, pending) {
+			return p
+		}
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.addLocked(ctx, pending)
+}
+
+// EnterAt returns a pin at a past timestamp, or errs.ErrSnapshotTooOld.
+func (h *Holds) EnterAt(ctx context.Context, ts tso.Timestamp) (*Pin, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if err := h.checkLocked(ts); err != nil {
+		return nil, err
+	}
+	return h.addLocked(ctx, max(ts, pending+1)), nil
+}
+
+// EnterOldest returns a pin at the oldest timestamp that can still be read.
+func (h *Holds) EnterOldest(ctx context.Context) (*Pin, tso.Timestamp, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	oldest, err := h.oldestLocked()
+	if err != nil {
+		return nil, 0, err
+	}
+	return h.addLocked(ctx, max(oldest, pending+1)), oldest, nil
+}
+
+func (h *Holds) addLocked(ctx context.Context, ts tso.Timestamp) *Pin {
+	p := &Pin{holds: h, ctx: ctx}
+	p.Set(ts)
+	h.others[p] = struct{}{}
+	return p
+}
+
+// Set fixes the pin's timestamp.
+func (p *Pin) Set(ts tso.Timestamp) { p.ts.Store(uint64(ts)) }
+
+// Release ends the pin. It must be called at most once.
+func (p *Pin) Release() {
+	if p.ts.Store(0); p.holds != nil {
+		p.holds.mu.Lock()
+		defer p.holds.mu.Unlock()
+		delete(p.holds.others, p)
+	}
+}
+
+// settled waits out the instant between Enter and Set.
+func (p *Pin) settled() tso.Timestamp {
+	for {
+		switch ts := p.ts.Load(); ts {
+		case pending:
+			runtime.Gosched()
+		case 0:
+			return tso.Max
+		default:
+			return tso.Timestamp(ts)
+		}
+	}
+}
+
+// oldestLocked returns where the safe point could be now. It reads the clock
+// first, so a transaction that it does not see starts above the result.
+func (h *Holds) oldestLocked() (tso.Timestamp, error) {
+	now, err := h.now()
+	if err != nil {
+		return 0, err
+	}
+	oldest := now.Sub(h.retention)
+	for i := range h.slots {
+		oldest = min(oldest, h.slots[i].settled())
+	}
+	for p := range h.others {
+		if p.ctx.Err() != nil {
+			delete(h.others, p)
+		} else {
+			oldest = min(oldest, p.settled())
+		}
+	}
+	for _, hold := range h.named {
+		if hold.expires > now {
+			oldest = min(oldest, hold.ts)
+		}
+	}
+	return max(oldest, h.safePoint), nil
+}
+
+func (h *Holds) checkLocked(ts tso.Timestamp) error {
+	// The usual case needs no look at who holds what.
+	if now, err := h.now(); err != nil || ts >= max(now.Sub(h.retention), h.safePoint) {
+		return err
+	}
+	oldest, err := h.oldestLocked()
+	if err == nil && ts < oldest {
+		return fmt.Errorf("%w: %s is before %s, where history ends (the retention is %v)", errs.ErrSnapshotTooOld,
+			ts.Time().Format(timeFormat), oldest.Time().Format(timeFormat), h.retention)
+	}
+	return err
+}
+
+const timeFormat = "2006-01-02T15:04:05.000Z07:00"
+
+// advance raises the safe point as far as it can go, if that reaches atLeast,
+// and returns it. Nothing may be collected until it has been stored.
+func (h *Holds) advance(atLeast tso.Timestamp) (tso.Timestamp, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	oldest, err := h.oldestLocked()
+	if err == nil && oldest >= atLeast {
+		h.safePoint = oldest
+	}
+	return h.safePoint, err
+}
+
+// SafePoint returns the timestamp below which history may have been collected.
+func (h *Holds) SafePoint() tso.Timestamp {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.safePoint
+}
+
+// Retention returns how long history stays readable.
+func (h *Holds) Retention() time.Duration { return h.retention }
+
+const (
+	holdPrefix  = "hold/"
+	maxHoldName = 256
+)
+
+// Hold keeps history at ts readable for a while, across restarts. It replaces
+// any hold of the same name.
+func (h *Holds) Hold(name string, ts tso.Timestamp, ttl time.Duration) error {
+	if name == "" || len(name) > maxHoldName {
+		return fmt.Errorf("the name of a hold must have 1 to %d bytes", maxHoldName)
+	}
+	if ttl <= 0 {
+		return errors.New("the time to live of a hold must be positive")
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	now, err := h.now()
+	if err != nil {
+		return err
+	}
+	if err := h.checkLocked(ts); err != nil {
+		return err
+	}
+	for name, hold := range h.named {
+		if hold.expires <= now {
+			if err := h.dropLocked(name); err != nil {
+				return err
+			}
+		}
+	}
+	hold := namedHold{ts, now.Add(ttl)}
+	record := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(hold.ts)), uint64(hold.expires))
+	if err := h.engine.SetLocal(holdPrefix+name, record); err != nil {
+		return err
+	}
+	h.named[name] = hold
+	return nil
+}
+
+// Drop removes a named hold, if there is one.
+func (h *Holds) Drop(name string) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.dropLocked(name)
+}
+
+func (h *Holds) dropLocked(name string) error {
+	err := h.engine.SetLocal(holdPrefix+name, nil)
+	if err == nil {
+		delete(h.named, name)
+	}
+	return err
+}
+
+// DefaultRetention is that of a new directory.
+const DefaultRetention = 10 * time.Minute
+
+// LoadHolds reads the stored safe point, holds and retention. A retention other
+// than zero replaces the stored one, for good unless the engine is read-only.
+func LoadHolds(e *engine.Engine, retention time.Duration, now func() (tso.Timestamp, error)) (*Holds, error) {
+	safePoint, errPoint := e.Setting(engine.SafePoint)
+	stored, errRetention := e.Setting(engine.Retention)
+	records, errHolds := e.Locals(holdPrefix)
+	if err := errors.Join(errPoint, errRetention, errHolds); err != nil {
+		return nil, err
+	}
+	h := &Holds{
+		engine: e, now: now, safePoint: tso.Timestamp(safePoint), others: map[*Pin]struct{}{}, named: map[string]namedHold{},
+		retention: cmp.Or(retention, time.Duration(stored), DefaultRetention),
+	}
+	for name, record := range records {
+		if len(record) != 16 {
+			return nil, fmt.Errorf("%w: hold %q is %x", errs.ErrCorrupt, name, record)
+		}
+		h.named[name] = namedHold{tso.Timestamp(binary.BigEndian.Uint64(record)), tso.Timestamp(binary.BigEndian.Uint64(record[8:]))}
+	}
+	if e.ReadOnly() || h.retention == time.Duration(stored) {
+		return h, nil
+	}
+	return h, e.SetSetting(engine.Retention, uint64(h.retention))
+}
