@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+	"time"
+)
+
+// A store is what the workloads need of a database. Each adapter takes the
+// fastest way that its API allows.
+type store interface {
+	// read gives use a key's value in a transaction of its own. The peers lend
+	// the value without a copy.
+	read(key []byte, use func(value []byte)) error
+	// scan returns copies of the first rows at or past from, in either direction,
+	// that have a prefix.
+	scan(prefix, from []byte, reverse bool, rows []pair) ([]pair, error)
+	// update commits fn durably, and retries it after a conflict.
+	update(fn func(tx) error) error
+	close() error
+}
+
+// A tx is a transaction that writes. It may keep the slices that it is given.
+type tx interface {
+	// get returns a copy of a value that must exist.
+	get(key []byte) ([]byte, error)
+	put(key, value []byte) error
+	delete(key []byte) error
+	// first returns a copy of the first key with a prefix, or nil.
+	first(prefix []byte) ([]byte, error)
+}
+
+type pair struct{ key, value []byte }
+
+// A config departs from the defaults, for the suites that say so.
+type config struct {
+	memory    int64
+	retention time.Duration
+}
+
+// An env is the store that a worker holds.
+type env struct {
+	store
+	name, dir string
+	config    config
+}
+
+func openEnv(name, dir string, cfg config) (*env, error) {
+	e := &env{name: name, dir: dir, config: cfg}
+	return e, e.open()
+}
+
+func (e *env) open() (err error) {
+	switch e.name {
+	case "perkv":
+		e.store, err = openPerkv(e.dir, e.config)
+	case "badger":
+		e.store, err = openBadger(e.dir, e.config)
+	case "bbolt":
+		e.store, err = openBolt(e.dir)
+	default:
+		err = fmt.Errorf("unknown store %q", e.name)
+	}
+	return err
+}
+
+func (e *env) reopen() error {
+	if err := e.close(); err != nil {
+		return err
+	}
+	return e.open()
+}
