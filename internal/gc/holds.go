@@ -155,12 +155,10 @@ func (h *Holds) checkLocked(ts tso.Timestamp) error {
 	oldest, err := h.oldestLocked()
 	if err == nil && ts < oldest {
 		return fmt.Errorf("%w: %s is before %s, where history ends (the retention is %v)", errs.ErrSnapshotTooOld,
-			ts.Time().Format(timeFormat), oldest.Time().Format(timeFormat), h.retention)
+			ts.Time().Format(time.RFC3339), oldest.Time().Format(time.RFC3339), h.retention)
 	}
 	return err
 }
-
-const timeFormat = "2006-01-02T15:04:05.000Z07:00"
 
 // advance raises the safe point as far as it can go, if that reaches atLeast,
 // and returns it. Nothing may be collected until it has been stored.
