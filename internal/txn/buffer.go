@@ -6,26 +6,10 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/perkv/perkv/internal/arena"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/span"
 )
-
-// An arena copies byte strings into few allocations.
-type arena struct {
-	free []byte
-	used int
-}
-
-// clone never returns nil, which the buffer keeps for an absent value.
-func (a *arena) clone(b []byte) []byte {
-	if cap(a.free) <= len(b) {
-		a.free = make([]byte, 0, max(len(b), min(max(2*a.used, 128), 64<<10)))
-	}
-	a.used += len(b)
-	owned := append(a.free, b...)
-	a.free = owned[len(b):]
-	return owned[:len(b):len(b)]
-}
 
 // A buffer holds a transaction's mutations in key order. A mutation's Value is
 // what the transaction now reads for the key, so a locking read leaves its
@@ -38,7 +22,7 @@ type buffer struct {
 	tree   *btree.BTreeG[mvcc.Mutation]
 	// lent says that a scan is reading sorted, which may then only be appended to.
 	lent  bool
-	bytes arena
+	bytes arena.Arena
 	// kept is how much of size was carried through the last flush.
 	kept int
 }
@@ -58,7 +42,7 @@ func (b *buffer) len() int {
 }
 
 // size counts overwritten values too, since the arena still holds them.
-func (b *buffer) size() int { return b.bytes.used + b.len()*mutationOverhead }
+func (b *buffer) size() int { return b.bytes.Used() + b.len()*mutationOverhead }
 
 func (b *buffer) search(key []byte) (int, bool) {
 	if n := len(b.sorted); n == 0 || bytes.Compare(b.sorted[n-1].Key, key) < 0 {
@@ -79,9 +63,9 @@ func (b *buffer) get(key []byte) (mvcc.Mutation, bool) {
 
 // set copies key and value in.
 func (b *buffer) set(op mvcc.Op, key, value []byte) {
-	m := mvcc.Mutation{Op: op, Key: b.bytes.clone(key)}
+	m := mvcc.Mutation{Op: op, Key: b.bytes.Clone(key)}
 	if value != nil {
-		m.Value = b.bytes.clone(value)
+		m.Value = b.bytes.Clone(value)
 	}
 	if b.tree == nil {
 		switch i, found := b.search(key); {
@@ -132,19 +116,19 @@ func (b *buffer) frozen() *buffer {
 
 // page returns copies of the first mutations in a span.
 func (b *buffer) page(in span.Span, reverse, keysOnly bool, limit int) (page mvcc.Page) {
-	var copies arena
+	var copies arena.Arena
 	visit := func(m mvcc.Mutation) bool {
 		if !in.Contains(m.Key) {
 			return reverse && bytes.Equal(m.Key, in.End)
 		}
-		row := mvcc.Row{Key: copies.clone(m.Key)}
+		row := mvcc.Row{Key: copies.Clone(m.Key)}
 		if m.Value != nil && keysOnly {
 			row.Data = []byte{}
 		} else if m.Value != nil {
-			row.Data = copies.clone(m.Value)
+			row.Data = copies.Clone(m.Value)
 		}
 		page.Rows = append(page.Rows, row)
-		page.More = len(page.Rows) == limit || copies.used >= maxPageBytes
+		page.More = len(page.Rows) == limit || copies.Used() >= maxPageBytes
 		return !page.More
 	}
 	switch {

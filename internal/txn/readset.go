@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/perkv/perkv/internal/arena"
 	"github.com/perkv/perkv/internal/span"
 )
 
@@ -15,7 +16,7 @@ type readSet struct {
 	spans []span.Span
 	// open lists the scans under way. What they have yielded so far counts too.
 	open  []*scanRead
-	bytes arena
+	bytes arena.Arena
 	limit int
 	// tidied is how many of the keys and spans were there at the last tidy, and
 	// so are in order.
@@ -39,19 +40,19 @@ func (r *scanRead) consumed() span.Span {
 
 const readOverhead = 48
 
-func (r *readSet) size() int { return r.bytes.used + (len(r.keys)+len(r.spans))*readOverhead }
+func (r *readSet) size() int { return r.bytes.Used() + (len(r.keys)+len(r.spans))*readOverhead }
 
 func (r *readSet) addKey(key []byte) {
 	if r.keys == nil {
 		r.keys = make([][]byte, 0, 2)
 	}
-	r.keys = append(r.keys, r.bytes.clone(key))
+	r.keys = append(r.keys, r.bytes.Clone(key))
 	r.bound()
 }
 
 func (r *readSet) addSpan(s span.Span) {
 	if !s.Empty() {
-		r.spans = append(r.spans, span.Span{Start: r.bytes.clone(s.Start), End: r.bytes.clone(s.End)})
+		r.spans = append(r.spans, span.Span{Start: r.bytes.Clone(s.Start), End: r.bytes.Clone(s.End)})
 		r.bound()
 	}
 }
@@ -120,12 +121,12 @@ func (r *readSet) bound() {
 // compact is tidy, and also frees the bytes of what was removed.
 func (r *readSet) compact() {
 	r.tidy()
-	r.bytes = arena{}
+	r.bytes = arena.Arena{}
 	for i, key := range r.keys {
-		r.keys[i] = r.bytes.clone(key)
+		r.keys[i] = r.bytes.Clone(key)
 	}
 	for i, s := range r.spans {
-		r.spans[i] = span.Span{Start: r.bytes.clone(s.Start), End: r.bytes.clone(s.End)}
+		r.spans[i] = span.Span{Start: r.bytes.Clone(s.Start), End: r.bytes.Clone(s.End)}
 	}
 }
 
