@@ -125,9 +125,10 @@ func (s *shard) makeRoom(size int) bool {
 		if n > 0 && len(s.segments[n-1])+size <= s.segmentSize() && !s.index.full() {
 			return true
 		}
-		// Growth stops at twice the live rows, so updates alone take no more memory.
+		// Growth stops at twice the live rows, or three times where that cuts a long
+		// run of sweeps short. So updates alone take no more memory.
 		held := int64(n) * int64(s.segmentSize())
-		wanted := n < 2 || held < 2*int64(s.live) || sweeps >= gentleSweeps
+		wanted := n < 2 || held < 2*int64(s.live) || sweeps >= gentleSweeps && held < 3*int64(s.live)
 		if wanted && held < maxShardBytes && !s.index.full() && s.grow() {
 			continue
 		}
