@@ -11,8 +11,23 @@ import (
 type load struct {
 	span span.Span
 	// missed lists the writes applied since before the disk was read.
-	missed    [][]codec.Mod
-	cancelled bool
+	missed      [][]codec.Mod
+	missedBytes int
+	cancelled   bool
+}
+
+// miss keeps writes for the load to replay, or gives the load up once they pass a limit.
+func (l *load) miss(mods []codec.Mod, limit int) {
+	const modSize = 64
+	if l.cancelled || !slices.ContainsFunc(mods, func(m codec.Mod) bool { return followed(&m, l.span) }) {
+		return
+	}
+	for i := range mods {
+		l.missedBytes += modSize + len(mods[i].Key) + len(mods[i].Value)
+	}
+	if l.missed = append(l.missed, mods); l.missedBytes > limit {
+		l.missed, l.cancelled = nil, true
+	}
 }
 
 const (

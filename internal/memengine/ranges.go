@@ -61,6 +61,11 @@ func (r *ranges) init(e *Engine) {
 func (r *ranges) fillSize() int { return r.engine.memory.blockSize / 8 * 7 }
 func (r *ranges) maxCell() int  { return r.engine.memory.blockSize / 3 }
 
+// maxMissed bounds the bytes of writes that one load keeps.
+func (r *ranges) maxMissed() int {
+	return (32 + r.engine.memory.capacity/16) * r.engine.memory.blockSize
+}
+
 // holding returns the page that holds key, or nil.
 func holding(tree *pageTree, key []byte) (p *page) {
 	tree.Descend(pageRef{start: key}, func(ref pageRef) bool {
@@ -247,20 +252,25 @@ func (r *ranges) apply(mods []codec.Mod) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, l := range r.loads {
-		l.missed = append(l.missed, mods)
+		l.miss(mods, r.maxMissed())
 	}
 	if r.tree.Len() > 0 {
 		r.follow(mods, span.Span{})
 	}
 }
 
+// followed reports whether m sets a write record in a span. Removing one, as
+// collection does, changes nothing that a read can see.
+func followed(m *codec.Mod, in span.Span) bool {
+	return m.Family == codec.FamilyWrite && !m.Delete && in.Contains(m.Key)
+}
+
 // follow applies the Puts and Deletes among mods to the pages in a span.
-// Removing a record, as collection does, changes nothing that a read can see.
 func (r *ranges) follow(mods []codec.Mod, in span.Span) {
 	var v codec.Version
 	for i := range mods {
 		m := &mods[i]
-		if m.Family != codec.FamilyWrite || m.Delete || !in.Contains(m.Key) {
+		if !followed(m, in) {
 			continue
 		}
 		p := holding(r.tree, m.Key)
