@@ -164,7 +164,7 @@ func (c *Collector) collect(ctx context.Context, force bool) error {
 	if err = cmp.Or(err, ctx.Err()); err != nil || oldest == 0 && !force {
 		return err
 	}
-	atLeast := oldest
+	atLeast := oldest + 1
 	if force {
 		atLeast = 0
 	}
@@ -179,10 +179,13 @@ func (c *Collector) collect(ctx context.Context, force bool) error {
 		c.stored = safePoint
 	}
 	c.Store.RaiseSafePoint(safePoint)
-	if err := c.Resolve(ctx, safePoint-1); err != nil || oldest == 0 {
+	// A transaction that started at the safe point may still write, and its
+	// Rollback record, which lies there too, must stay to refuse it.
+	upTo := safePoint - 1
+	if err := c.Resolve(ctx, upTo); err != nil {
 		return err
 	}
-	r := round{Collector: c, ctx: ctx, safePoint: safePoint, pacer: pacer{behind: safePoint.Time().Sub(oldest.Time())}}
+	r := round{Collector: c, ctx: ctx, safePoint: upTo, pacer: pacer{behind: upTo.Time().Sub(cmp.Or(oldest, upTo).Time())}}
 	return r.run()
 }
 
