@@ -129,14 +129,18 @@ func (h *Holds) oldestLocked() (tso.Timestamp, error) {
 		return 0, err
 	}
 	oldest := now.Sub(h.retention)
-	for i := range h.slots {
-		oldest = min(oldest, h.slots[i].settled())
-	}
-	for p := range h.others {
-		if p.ctx.Err() != nil {
-			delete(h.others, p)
-		} else {
-			oldest = min(oldest, p.settled())
+	// Twice, because a reader may start in the past, just below a commit that is
+	// under way. If the first pass misses both, the second finds the reader.
+	for range 2 {
+		for i := range h.slots {
+			oldest = min(oldest, h.slots[i].settled())
+		}
+		for p := range h.others {
+			if p.ctx.Err() != nil {
+				delete(h.others, p)
+			} else {
+				oldest = min(oldest, p.settled())
+			}
 		}
 	}
 	for _, hold := range h.named {
