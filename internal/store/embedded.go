@@ -137,6 +137,9 @@ func (e Embedded) tryCommit(ctx context.Context, req *CommitRequest, keys [][]by
 	} else if result.CommitTS, refusal = reserve(); refusal == nil {
 		mods, refusal = mvcc.Commit(x.view, keys, req.StartTS, result.CommitTS)
 	}
+	if tooOld := e.checkSafe(req.StartTS); tooOld != nil {
+		mods, refusal = nil, tooOld // the records that would have refused it may be gone
+	}
 	err = x.write(mods)
 	x.unlatch()
 	if errors.Is(refusal, errs.ErrKeyExists) {
