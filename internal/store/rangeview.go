@@ -17,8 +17,9 @@ func (v *view) Locks(in span.Span, reverse bool, visit func([]byte, *codec.LockE
 func (v *view) Versions(q codec.Query, visit codec.Visitor) error {
 	v.query = q
 	// Pages know nothing of Lock and Rollback records, nor, as in trustsMemory, of
-	// commits that only the disk shows so far.
-	if v.everyRecord || v.locks.spilling && v.locks.spilled.Overlaps(q.Span) {
+	// commits that only the disk shows so far. And at the latest timestamp they
+	// could name a long value that is newer than the view's snapshot.
+	if v.everyRecord || q.TS == tso.Max || v.locks.spilling && v.locks.spilled.Overlaps(q.Span) {
 		return v.Walk(&v.query, q.Span, visit)
 	}
 	return v.store.mem.Scan(&v.query, v.wantValues, v, visit)
