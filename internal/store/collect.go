@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 
 	"github.com/perkv/perkv/internal/codec"
@@ -25,6 +26,21 @@ func (s *Store) checkSafe(ts tso.Timestamp) error {
 		return fmt.Errorf("%w: %d is below the safe point, %d", errs.ErrSnapshotTooOld, ts, safePoint)
 	}
 	return nil
+}
+
+// Scan is [Store.Scan], run again if a round of collection began meanwhile. A scan
+// reads rows before it judges their locks, and by then a lock may have been
+// resolved, and the record that says how, collected.
+func (e Embedded) Scan(ctx context.Context, req *mvcc.ScanRequest) (mvcc.Page, error) {
+	for {
+		round := e.collecting.Load()
+		if page, err := e.Store.Scan(ctx, req); e.collecting.Load() == round {
+			return page, err
+		}
+		if err := ctx.Err(); err != nil {
+			return mvcc.Page{}, err
+		}
+	}
 }
 
 // One step of collection removes about this many entries, or looks at this many.
@@ -50,6 +66,7 @@ type collection struct {
 }
 
 func (s *Store) collection(safePoint tso.Timestamp) *collection {
+	s.collecting.Store(uint64(safePoint))
 	return &collection{Collector: mvcc.Collector{SafePoint: safePoint}, view: s.view(forRanges)}
 }
 

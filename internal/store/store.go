@@ -64,7 +64,9 @@ type Store struct {
 	views    sync.Pool
 
 	safePoint atomic.Uint64
-	commands  atomic.Uint64
+	// collecting is the safe point of the latest step of collection.
+	collecting atomic.Uint64
+	commands   atomic.Uint64
 
 	stopped context.Context
 	stop    context.CancelCauseFunc
