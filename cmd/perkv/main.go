@@ -78,7 +78,8 @@ Exit status: 0 done, 1 failed or not found, 2 misuse.`,
 	root.SetFlagErrorFunc(explainFlagError)
 	db := &database{dir: "./perkv-data"}
 	root.PersistentFlags().Var(db, "dir", "the database's directory")
-	root.AddCommand(getCommand(db), putCommand(db), deleteCommand(db), scanCommand(db), inspectCommand(db), shellCommand(db))
+	root.AddCommand(getCommand(db), putCommand(db), deleteCommand(db), scanCommand(db),
+		historyCommand(db), inspectCommand(db), gcCommand(db), shellCommand(db))
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
 	help.Args = func(_ *cobra.Command, args []string) error { // or an unknown topic would succeed

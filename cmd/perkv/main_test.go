@@ -105,6 +105,18 @@ func TestInspectAndAsOf(t *testing.T) {
 	c.fails(exitFailed, "not found", "", "inspect", "other")
 }
 
+func TestHistory(t *testing.T) {
+	c := newCLI(t)
+	c.ok("put k one\ndelete k\nput k \"\\t\"\n", "shell")
+	lines := c.ok("", "history", "k")
+	m := regexp.MustCompile(`^\d+\t\S+Z\tput\t"\\t"\n\d+\t\S+Z\tdelete\n(\d+)\t\S+Z\tput\tone\n$`).FindStringSubmatch(lines)
+	if m == nil {
+		t.Fatalf("history printed\n%s", lines)
+	}
+	c.prints("one\n", "get", "k", "--as-of", m[1])
+	c.fails(exitFailed, "key other not found in the last 10m0s", "", "history", "other")
+}
+
 func TestMisuseCreatesNothing(t *testing.T) {
 	c := newCLI(t)
 	for message, args := range map[string][]string{
@@ -120,6 +132,10 @@ func TestMisuseCreatesNothing(t *testing.T) {
 		"an age such as 5m":    {"get", "k", "--as-of", "yesterday"},
 		"1 or more":            {"scan", "--limit", "-1"},
 		"mean --prefix fruit/": {"scan", "fruit/"},
+		"history needs KEY":    {"history"},
+		"positive duration":    {"gc", "--retention", "0"},
+		"such as 30s":          {"gc", "--retention", "5"},
+		"gc takes only flags":  {"gc", "now"},
 		"perkv shell < FILE":   {"shell", "tour.txt"},
 	} {
 		c.fails(exitMisuse, message, "", args...)
@@ -131,7 +147,7 @@ func TestMisuseCreatesNothing(t *testing.T) {
 
 func TestMissingDirectory(t *testing.T) {
 	c := newCLI(t)
-	for _, args := range [][]string{{"get", "k"}, {"scan"}, {"inspect", "k"}, {"delete", "k"}} {
+	for _, args := range [][]string{{"get", "k"}, {"scan"}, {"inspect", "k"}, {"delete", "k"}, {"history", "k"}, {"gc"}, {"gc", "--retention", "1s"}} {
 		c.fails(exitFailed, "does not exist\nName a database with --dir", "", args...)
 	}
 	c.createdNothing()
@@ -144,7 +160,7 @@ func TestDirectoryInUse(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer db.Close()
-	for _, args := range [][]string{{"get", "k"}, {"put", "k", "v"}, {"delete", "k"}, {"shell"}} {
+	for _, args := range [][]string{{"get", "k"}, {"put", "k", "v"}, {"delete", "k"}, {"history", "k"}, {"gc"}, {"shell"}} {
 		c.fails(exitFailed, "Stop the program", "get k\n", args...)
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -92,6 +93,46 @@ func printScan(w io.Writer, tx *perkv.Txn, scan text.Scan) error {
 		if _, err := fmt.Fprintln(w, row); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func historyCommand(db *database) *cobra.Command {
+	return &cobra.Command{
+		Use:   "history KEY",
+		Short: "Print a key's versions, newest first",
+		Long: `Print one line for each version that can still be read, newest first: the commit
+timestamp, its time in UTC, put or delete, and the value, with tabs between.
+A value that is not plain text is shown as a quoted Go string.`,
+		Example: "  perkv history fruit/pear",
+		Args:    keyAnd(),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return db.read(func(db *perkv.DB) error {
+				return printTo(cmd.OutOrStdout(), func(w io.Writer) error {
+					return printHistory(cmd.Context(), w, db, []byte(args[0]))
+				})
+			})
+		},
+	}
+}
+
+func printHistory(ctx context.Context, w io.Writer, db *perkv.DB, key []byte) error {
+	found := false
+	for v, err := range db.History(ctx, key) {
+		if err != nil {
+			return err
+		}
+		change := "delete"
+		if !v.Deleted {
+			change = "put\t" + text.Field(v.Value)
+		}
+		if _, err := fmt.Fprintf(w, "%d\t%s\t%s\n", v.CommitTS, text.Time(v.CommitTS), change); err != nil {
+			return err
+		}
+		found = true
+	}
+	if !found {
+		return fmt.Errorf("key %s not found in the last %v", text.Brief(key), db.Stats().Retention)
 	}
 	return nil
 }

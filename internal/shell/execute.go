@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,8 @@ func (s *shell) execute(ctx context.Context, st statement, source string) error 
 	case st.verb == verbHelp:
 		fmt.Fprint(s.out, Help)
 		return nil
+	case st.verb == verbHistory:
+		return s.history(ctx, st.key)
 	case st.verb == verbInspect:
 		return s.inspect(ctx, st.key)
 	case st.verb == verbBegin:
@@ -86,10 +89,36 @@ func (s *shell) scan(tx *perkv.Txn, scan text.Scan) (string, error) {
 		}
 		n++
 	}
-	if n == 1 {
-		return "(1 key)", nil
+	return count(n, "key"), nil
+}
+
+func count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
 	}
-	return fmt.Sprintf("(%d keys)", n), nil
+	return fmt.Sprintf("(%d %s)", n, noun)
+}
+
+func (s *shell) history(ctx context.Context, key []byte) error {
+	if err := s.open(); err != nil {
+		return err
+	}
+	n := 0
+	for v, err := range s.db.History(ctx, key) {
+		if err != nil {
+			return err
+		}
+		change := "delete"
+		if !v.Deleted {
+			change = "put " + text.Word(v.Value)
+		}
+		if _, err := fmt.Fprintf(s.out, "%d (%s) %s\n", v.CommitTS, cmp.Or(s.names[v.CommitTS], text.Time(v.CommitTS)), change); err != nil {
+			return err
+		}
+		n++
+	}
+	fmt.Fprintln(s.out, count(n, "version"))
+	return nil
 }
 
 func (s *shell) inspect(ctx context.Context, key []byte) error {

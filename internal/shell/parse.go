@@ -20,6 +20,7 @@ NAME: rollback
 [NAME:] delete KEY
 [NAME:] delete range BOUNDS
 [NAME:] scan [BOUNDS] [reverse] [keys-only] [limit N]
+history KEY
 inspect KEY
 help
 exit
@@ -47,6 +48,7 @@ const (
 	verbDelete
 	verbDeleteRange
 	verbScan
+	verbHistory
 	verbInspect
 	verbHelp
 	verbExit
@@ -124,11 +126,12 @@ func (p *parser) statement(st *statement) {
 	case p.accept("scan"):
 		st.verb = verbScan
 		p.scanOptions(&st.scan)
+	case p.accept("history"):
+		st.verb, st.key = verbHistory, p.key()
+		p.refuseName(st, "history")
 	case p.accept("inspect"):
 		st.verb, st.key = verbInspect, p.key()
-		if st.txn != "" {
-			p.fail(fmt.Errorf("inspect looks past every transaction: leave out %q", st.txn+":"))
-		}
+		p.refuseName(st, "inspect")
 	case p.accept("help"):
 		st.verb = verbHelp
 	case p.accept("exit"), p.accept("quit"):
@@ -141,6 +144,12 @@ func (p *parser) statement(st *statement) {
 func (p *parser) needName(st *statement, keyword string) {
 	if st.txn == "" {
 		p.fail(fmt.Errorf("%s needs a transaction's name before it, as in \"a: %[1]s\"", keyword))
+	}
+}
+
+func (p *parser) refuseName(st *statement, keyword string) {
+	if st.txn != "" {
+		p.fail(fmt.Errorf("%s looks past every transaction: leave out %q", keyword, st.txn+":"))
 	}
 }
 

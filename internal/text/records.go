@@ -10,13 +10,16 @@ import (
 	"github.com/perkv/perkv"
 )
 
+// Time shows a timestamp's time in UTC, to the second.
+func Time(ts perkv.Timestamp) string { return ts.Time().UTC().Format(time.RFC3339) }
+
 // Records shows a key's records as a table. Beside each start timestamp is the
 // transaction's name if names has it, and otherwise the time.
 func Records(r perkv.Records, names map[perkv.Timestamp]string) string {
 	var table strings.Builder
 	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
 	row := func(family, kind string, start perkv.Timestamp, commit any, detail string) {
-		label := cmp.Or(names[start], start.Time().UTC().Format(time.RFC3339))
+		label := cmp.Or(names[start], Time(start))
 		fmt.Fprintf(w, "%s\t%s\t%d (%s)\t%v\t%s\n", family, kind, start, label, commit, detail)
 	}
 	noteEmpty := func(family string, records int) {
