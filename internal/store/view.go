@@ -128,7 +128,7 @@ func (v *view) Version(key []byte, ts tso.Timestamp, out *codec.Version) error {
 			return err
 		}
 		if out.CommitTS <= ts {
-			if out.HasLongValue() {
+			if out.HasLongValue() && out.Fence == 0 { // under a fence, the value may have been collected
 				if out.Long, err = v.Value(key, out.StartTS); err != nil {
 					return err
 				}
