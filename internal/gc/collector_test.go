@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -158,7 +159,8 @@ func TestIdleStoreIsLeftAlone(t *testing.T) {
 	t.Parallel()
 	var writes atomic.Int64
 	r := newRig(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpFileWrite {
+		// Only the log: Pebble may still be tidying its tables.
+		if op.Kind == errorfs.OpFileWrite && strings.HasSuffix(op.Path, ".log") {
 			writes.Add(1)
 		}
 		return nil
