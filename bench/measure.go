@@ -57,8 +57,11 @@ func drive(workers int, d time.Duration, newOp func() op) (result, []int, error)
 	return res, counts, errors.Join(failures...)
 }
 
-// measure is drive for the usual time.
+// measure is drive for the usual time, after a quarter of it to warm up.
 func measure(workers int, newOp func() op) (result, error) {
+	if _, _, err := drive(workers, *timeFlag/4, newOp); err != nil {
+		return result{}, err
+	}
 	res, _, err := drive(workers, *timeFlag, newOp)
 	return res, err
 }

@@ -171,10 +171,10 @@ func gcRow(name string, collect bool) row {
 		if _, _, errWarm := drive(64, 1500*time.Millisecond, newOp); errors.Join(err, errWarm) != nil {
 			return res, errors.Join(err, errWarm)
 		}
-		before := e.db().Stats().GCRemoved
+		before, start := e.db().Stats().GCRemoved, time.Now()
 		res, err = measure(64, newOp)
 		removed := e.db().Stats().GCRemoved - before
-		if res.Figures = map[string]float64{"versions removed a second": float64(removed) / timeFlag.Seconds()}; collect != (removed > 0) {
+		if res.Figures = map[string]float64{"versions removed a second": float64(removed) / time.Since(start).Seconds()}; collect != (removed > 0) {
 			err = errors.Join(err, fmt.Errorf("%d versions were removed", removed))
 		}
 		return res, err

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime/pprof"
 	"slices"
 	"strings"
@@ -97,6 +99,9 @@ func (e *env) measure(r *row, batch bool) (result, error) {
 			bolt.setBatch(r.writers)
 		}
 	}
+	if err := readAll(e.dir); err != nil {
+		return result{}, err
+	}
 	if *profileFlag != "" && e.name == "perkv" {
 		f, err := os.Create(*profileFlag)
 		if err != nil {
@@ -109,4 +114,22 @@ func (e *env) measure(r *row, batch bool) (result, error) {
 		defer pprof.StopCPUProfile()
 	}
 	return r.run(e)
+}
+
+// readAll brings a store's files back into the page cache, which the system may
+// have taken while the worker was frozen.
+func readAll(dir string) error {
+	return filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
+		// Badger maps its value log at 2 GiB, whatever it holds, and here it holds no value.
+		if err != nil || d.IsDir() || filepath.Ext(path) == ".vlog" {
+			return err
+		}
+		f, err := os.Open(path)
+		if err != nil {
+			return nil // the store has just removed it
+		}
+		defer f.Close()
+		_, err = io.Copy(io.Discard, f)
+		return err
+	})
 }

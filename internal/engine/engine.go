@@ -41,6 +41,7 @@ type Config struct {
 type Engine struct {
 	db       *pebble.DB
 	fs       *guardFS
+	logs     *walFS
 	dirLock  io.Closer
 	readOnly bool
 	space    spaceGuard
@@ -63,7 +64,8 @@ func Open(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Engine{fs: newGuardFS(cfg.FS, cfg.Logger), dirLock: dir.lock, readOnly: cfg.ReadOnly}
+	logs := &walFS{FS: cfg.FS, spare: cfg.FS.PathJoin(cfg.Dir, spareLog)}
+	e := &Engine{logs: logs, fs: newGuardFS(logs, cfg.Logger), dirLock: dir.lock, readOnly: cfg.ReadOnly}
 	opts := e.options(&cfg)
 	opts.ErrorIfNotExists = !dir.fresh
 	opts.Experimental.CompactionScheduler = newScheduler(&e.backlog)
@@ -119,6 +121,7 @@ func (e *Engine) Close() error {
 	var err error
 	if !e.readOnly && !failedBefore {
 		// Spares the next Open, a read-only one above all, from replaying the log.
+		e.logs.goLean()
 		err = e.db.Flush()
 	}
 	err = errors.Join(err, e.db.Close(), e.dirLock.Close())

@@ -66,13 +66,13 @@ func (g *guardFS) change(op func() error) error {
 	return nil
 }
 
-func (g *guardFS) create(name string, category vfs.DiskWriteCategory, open func() (vfs.File, error)) (vfs.File, error) {
+func (g *guardFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	var f vfs.File
 	_ = g.change(func() (err error) {
-		switch f, err = open(); {
+		switch f, err = g.FS.Create(name, category); {
 		case err != nil:
-		case category == walCategory:
-			f, err = newWALFile(f)
+		case category == walCategory || category == flushCategory || category == compactionCategory:
+			f = newBufferedFile(f)
 		case strings.HasPrefix(g.PathBase(name), "MANIFEST-"):
 			// Pebble syncs the directory only after it has added the marker that names
 			// the new manifest, so a power cut could keep the marker alone.
@@ -90,14 +90,6 @@ func (g *guardFS) create(name string, category vfs.DiskWriteCategory, open func(
 		}
 	}
 	return &guardFile{f, g}, nil
-}
-
-func (g *guardFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	return g.create(name, category, func() (vfs.File, error) { return g.FS.Create(name, category) })
-}
-
-func (g *guardFS) ReuseForWrite(oldName, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	return g.create(name, category, func() (vfs.File, error) { return g.FS.ReuseForWrite(oldName, name, category) })
 }
 
 func (g *guardFS) OpenDir(name string) (vfs.File, error) {

@@ -8,17 +8,21 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
+
+	"github.com/perkv/perkv/internal/codec"
 )
 
 const (
 	minMemTable = 256 << 10
-	maxMemTable = 64 << 20
+	maxMemTable = 32 << 20
+	// blockSize is between what suits a get and what suits a scan.
+	blockSize = 8 << 10
 )
 
 func (e *Engine) options(cfg *Config) *pebble.Options {
 	// Pebble takes its memtables out of the cache's budget. A flush needs room
 	// on disk for a whole memtable, so a small disk gets small ones.
-	memTable := min(uint64(cfg.Memory)/4, maxMemTable)
+	memTable := min(uint64(cfg.Memory)/5, maxMemTable)
 	if usage, err := cfg.FS.GetDiskUsage(cfg.Dir); err == nil {
 		memTable = min(memTable, usage.TotalBytes/32)
 	}
@@ -33,7 +37,7 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 		CacheSize:                   cfg.Memory,
 		MemTableSize:                memTable,
 		MemTableStopWritesThreshold: 3,
-		L0CompactionThreshold:       4,
+		L0CompactionThreshold:       8,
 		L0StopWritesThreshold:       math.MaxInt32, // see backlog
 		LBaseMaxBytes:               int64(4 * memTable),
 		Cleaner:                     noRecycling{},
@@ -50,18 +54,38 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 			},
 		},
 	}
-	opts.TargetFileSizes[0] = int64(max(memTable/8, 1<<20))
+	opts.Experimental.SpanPolicyFunc = endAtFamily
+	// Rows beat columns here: a block is seldom read twice before it is evicted.
+	opts.Experimental.EnableColumnarBlocks = func() bool { return false }
+	// Value blocks would hold a whole table's old versions in memory while it is written.
+	opts.Experimental.EnableValueBlocks = func() bool { return false }
+	// A block that barely shrinks is not worth decompressing on every read, nor is an index.
+	compression := *sstable.SnappyCompression
+	compression.MinReductionPercent, compression.OtherBlocks = 25, sstable.NoCompression.OtherBlocks
 	for i := range opts.Levels {
-		opts.Levels[i].FilterPolicy = bloom.FilterPolicy(10)
-		opts.Levels[i].Compression = func() *sstable.CompressionProfile { return sstable.SnappyCompression }
+		opts.TargetFileSizes[i] = int64(max(memTable, 1<<20))
+		opts.Levels[i] = pebble.LevelOptions{
+			BlockSize:      blockSize,
+			IndexBlockSize: blockSize,
+			FilterPolicy:   bloom.FilterPolicy(10),
+			Compression:    func() *sstable.CompressionProfile { return &compression },
+		}
 	}
 	return opts
 }
 
+// endAtFamily keeps each table within one family. Keys that arrive in order then
+// make tables that overlap nothing, and move down the tree without being rewritten.
+func endAtFamily(start []byte) (policy pebble.SpanPolicy, end []byte, err error) {
+	if len(start) > 0 && start[0] < byte(codec.FamilyWrite) {
+		end = []byte{start[0] + 1}
+	}
+	return policy, end, nil
+}
+
 // noRecycling cleans as DeleteCleaner does, whose methods are the shallower. The
 // ArchiveCleaner lends only its unexported mark, which is the one way to stop
-// Pebble from keeping spent logs for reuse. They would hold several memtables'
-// worth of disk in an empty database.
+// Pebble from keeping spent logs for reuse. See [walFS].
 type noRecycling struct {
 	pebble.DeleteCleaner
 	archiveMark //nolint:unused // Pebble finds it by type assertion

@@ -44,7 +44,7 @@ func (s *Snapshot) pin() (err error) {
 	if err := s.engine.enter(); err != nil {
 		return err
 	}
-	if s.points, err = s.engine.db.NewIter(&pebble.IterOptions{UseL6Filters: true}); err != nil {
+	if s.points, err = s.engine.db.NewIter(nil); err != nil {
 		s.engine.inUse.RUnlock()
 	}
 	return err

@@ -36,6 +36,7 @@ func (e *Engine) Compact(ctx context.Context) error {
 		return err
 	}
 	defer e.inUse.RUnlock()
+	defer e.logs.goLean()()
 	if err := e.db.Flush(); err != nil {
 		return err
 	}
@@ -52,6 +53,7 @@ func (e *Engine) WorthCompacting(ctx context.Context) (bool, error) {
 		return false, err
 	}
 	defer e.inUse.RUnlock()
+	defer e.logs.goLean()()
 	if err := e.db.Flush(); err != nil {
 		return false, err
 	}

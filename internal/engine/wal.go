@@ -2,12 +2,11 @@ package engine
 
 import (
 	"errors"
+	"strings"
+	"sync"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
-
-// walCategory is how Pebble labels its write-ahead log.
-const walCategory vfs.DiskWriteCategory = "pebble-wal"
 
 const (
 	// smallSync is the most that a sync can carry for zeroing ahead to pay off.
@@ -18,9 +17,71 @@ const (
 
 var zeros [smallSync]byte
 
-// A walFile keeps zeros written ahead of the log's end. Syncing bytes that
-// overwrite others takes about half the time of syncing an append, which must
-// record the file's new length too. Pebble reads zeros as the end of the log.
+// spareLog is the name of a spent log that is kept to be the next one.
+const spareLog = "SPARE"
+
+// A walFS makes syncing the log an overwrite, which takes about half the time of
+// an append, since that must record the file's new length and blocks too.
+//
+// It keeps one spent log for reuse. Pebble can do so itself, but keeps several
+// and never lets go of them, even in an empty database.
+type walFS struct {
+	vfs.FS
+	spare string // its path
+
+	mu       sync.Mutex
+	hasSpare bool
+	lean     int // while above zero, none is kept
+}
+
+func (w *walFS) Create(name string, category vfs.DiskWriteCategory) (f vfs.File, err error) {
+	if category != walCategory {
+		return w.FS.Create(name, category)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.hasSpare {
+		w.hasSpare = false
+		f, err = w.ReuseForWrite(w.spare, name, category)
+	} else {
+		f, err = w.FS.Create(name, category)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return newWALFile(f)
+}
+
+func (w *walFS) Remove(name string) error {
+	if !strings.HasSuffix(name, ".log") {
+		return w.FS.Remove(name)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.lean > 0 {
+		return w.FS.Remove(name)
+	}
+	err := w.Rename(name, w.spare)
+	w.hasSpare = w.hasSpare || err == nil
+	return err
+}
+
+// goLean removes the spare, and keeps none until done is called.
+func (w *walFS) goLean() (done func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.lean++
+	w.hasSpare = false
+	_ = w.FS.Remove(w.spare) // if it stays, it only takes space
+	return func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.lean--
+	}
+}
+
+// A walFile has something to overwrite where it is longer than the spare was: it
+// keeps zeros written ahead of its end. Pebble reads them as the end of the log.
 type walFile struct {
 	vfs.File
 	size, written, synced int64

@@ -47,6 +47,8 @@ type Engine struct {
 	stripes *[stripeCount]atomic.Uint64
 	floor   atomic.Uint64
 	newest  atomic.Uint64 // the greatest of all these
+
+	hashes []hash // working space for Apply
 }
 
 // New returns an empty engine that takes up to budget bytes as it needs them.
@@ -74,17 +76,27 @@ func (e *Engine) hash(key []byte) hash { return hash(maphash.Bytes(e.seed, key))
 
 // Apply follows modifications that the disk already shows.
 func (e *Engine) Apply(mods []codec.Mod) {
+	// The stripes are read first, all together, so that their cache misses overlap.
+	e.hashes = e.hashes[:0]
+	var newest tso.Timestamp
 	for i := range mods {
-		m := &mods[i]
-		if m.Family != codec.FamilyWrite {
-			continue
+		if m := &mods[i]; m.Family == codec.FamilyWrite {
+			h := e.hash(m.Key)
+			if e.hashes = append(e.hashes, h); !m.Delete && uint64(m.TS) > e.stripes[h.stripe()].Load() {
+				newest = max(newest, m.TS)
+			}
 		}
-		h := e.hash(m.Key)
-		if !m.Delete {
-			raise(&e.stripes[h.stripe()], m.TS)
-			raise(&e.newest, m.TS)
+	}
+	raise(&e.newest, newest)
+	hashes := e.hashes
+	for i := range mods {
+		if m := &mods[i]; m.Family == codec.FamilyWrite {
+			if !m.Delete {
+				raise(&e.stripes[hashes[0].stripe()], m.TS)
+			}
+			e.applyPoint(hashes[0], mods, i)
+			hashes = hashes[1:]
 		}
-		e.applyPoint(h, mods, i)
 	}
 	e.ranges.apply(mods)
 }

@@ -21,6 +21,7 @@ import (
 // full, or mostly dead, the page is replaced by one or two that are packed anew.
 type page struct {
 	span span.Span
+	id   blockID
 	// used is the pool's clock at the last scan.
 	used atomic.Uint64
 

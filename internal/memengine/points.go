@@ -17,7 +17,9 @@ func (e *Engine) Version(key []byte, ts tso.Timestamp, wantLong bool, v *codec.V
 	s.mu.Lock()
 	pos, r := s.find(h, key)
 	if r == nil {
-		t = s.writes
+		if s.admits() {
+			t = s.writes
+		}
 		s.mu.Unlock()
 		return false, t, nil
 	}

@@ -11,60 +11,71 @@ const (
 	minBlock = 1 << 10
 	// maxBlock keeps an offset within a block to 15 bits.
 	maxBlock = 32 << 10
-	// maxSlab spans several huge pages.
-	maxSlab = 16 << 20
+	// slabBlocks makes a slab of the largest blocks span several huge pages.
+	slabBlocks = 512
+	maxBlocks  = 1 << 25
 )
+
+// A blockID numbers a block. A table of these, unlike one of slices, is small
+// enough to stay in the processor's cache.
+type blockID uint32
 
 // A pool cuts blocks from slabs, which it maps as they are needed.
 type pool struct {
 	blockSize, capacity int
+	blockShift          uint8
+	// slabs has its full length from the start, so it is read without the lock.
+	slabs [][]byte
 	// clock ticks each time a block starts a new life. It is what "long unused" is measured in.
 	clock atomic.Uint64
 
 	mu    sync.Mutex
-	slabs [][]byte
-	spare []byte // the rest of the last slab
-	free  [][]byte
+	cut   int // blocks cut so far
+	free  []blockID
 	taken int
 	limit int
 }
 
 func newPool(budget int64) *pool {
-	size := 1 << (bits.Len64(uint64(min(max(budget/shardCount/8, minBlock), maxBlock))) - 1)
-	blocks := int(min(budget/int64(size), 1<<30))
-	return &pool{blockSize: size, capacity: blocks, limit: blocks}
+	shift := bits.Len64(uint64(min(max(budget/shardCount/8, minBlock), maxBlock))) - 1
+	blocks := int(min(budget>>shift, maxBlocks))
+	return &pool{blockSize: 1 << shift, blockShift: uint8(shift), capacity: blocks, limit: blocks, slabs: make([][]byte, blocks/slabBlocks+1)}
 }
 
-// take returns an empty block, or nil if there is none.
-func (p *pool) take() []byte {
+// block returns all the bytes of a block that has been taken.
+func (p *pool) block(id blockID) []byte {
+	from := int(id%slabBlocks) << p.blockShift
+	return p.slabs[id/slabBlocks][from : from+p.blockSize : from+p.blockSize]
+}
+
+// take returns an unused block, if there is one.
+func (p *pool) take() (id blockID, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.taken >= p.limit {
-		return nil
+		return 0, false
 	}
 	if n := len(p.free); n > 0 {
-		block := p.free[n-1]
-		p.free, p.taken = p.free[:n-1], p.taken+1
-		return block
+		id, p.free, p.taken = p.free[n-1], p.free[:n-1], p.taken+1
+		return id, true
 	}
-	if len(p.spare) == 0 {
+	if p.cut%slabBlocks == 0 {
 		// A small database stays in the first slab, and touches little of it.
-		slab, err := mapSlab(min(p.limit-p.taken, maxSlab/p.blockSize)*p.blockSize, len(p.slabs) > 0)
+		slab, err := mapSlab(min(p.limit-p.cut, slabBlocks)*p.blockSize, p.cut > 0)
 		if err != nil {
 			p.limit = p.taken // the system has no more to give
-			return nil
+			return 0, false
 		}
-		p.slabs, p.spare = append(p.slabs, slab), slab
+		p.slabs[p.cut/slabBlocks] = slab
 	}
-	block := p.spare[:0:p.blockSize]
-	p.spare, p.taken = p.spare[p.blockSize:], p.taken+1
-	return block
+	p.cut, p.taken = p.cut+1, p.taken+1
+	return blockID(p.cut - 1), true
 }
 
-func (p *pool) put(block []byte) {
+func (p *pool) put(id blockID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.free, p.taken = append(p.free, block[:0]), p.taken-1
+	p.free, p.taken = append(p.free, id), p.taken-1
 }
 
 func (p *pool) inUse() int64 {
@@ -83,9 +94,11 @@ func (p *pool) stop() {
 func (p *pool) unmap() (err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, slab := range p.slabs {
-		err = errors.Join(err, unmapSlab(slab))
+	for i, slab := range p.slabs {
+		if slab != nil {
+			err, p.slabs[i] = errors.Join(err, unmapSlab(slab)), nil
+		}
 	}
-	p.slabs, p.spare, p.free, p.taken = nil, nil, nil, 0
+	p.free, p.taken = nil, 0
 	return err
 }

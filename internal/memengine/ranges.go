@@ -108,7 +108,7 @@ func (r *ranges) publish() {
 	}
 	for _, p := range r.retired {
 		p.mu.Lock()
-		r.engine.memory.put(p.block)
+		r.engine.memory.put(p.id)
 		p.block, p.slots = nil, nil
 		p.mu.Unlock()
 	}
@@ -152,10 +152,10 @@ func (r *ranges) tryEvictBefore(time uint64) bool {
 }
 
 // takeBlock returns a free block, or the colder of a page and a segment.
-func (r *ranges) takeBlock() []byte {
+func (r *ranges) takeBlock() (blockID, bool) {
 	e := r.engine
-	if block := e.memory.take(); block != nil || r.closed {
-		return block
+	if id, ok := e.memory.take(); ok || r.closed {
+		return id, ok
 	}
 	cold, lastUse := r.coldPage(), uint64(math.MaxUint64)
 	if cold != nil {
@@ -228,11 +228,11 @@ func (r *ranges) pack(in span.Span, cells []cell) *page {
 	if totalSize(cells) > r.engine.memory.blockSize {
 		return nil
 	}
-	block := r.takeBlock()
-	if block == nil {
+	id, ok := r.takeBlock()
+	if !ok {
 		return nil
 	}
-	p := &page{span: in, block: block, slots: make([]slot, 0, len(cells)+len(cells)/4)}
+	p := &page{span: in, id: id, block: r.engine.memory.block(id)[:0], slots: make([]slot, 0, len(cells)+len(cells)/4)}
 	for i, c := range cells {
 		p.insert(i, c, i > 0 && bytes.Equal(cells[i-1].key(), c.key()))
 	}

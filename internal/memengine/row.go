@@ -71,3 +71,12 @@ func (r row) clonePayload(wantLong bool) (record, long []byte) {
 	}
 	return b[:n:n], long
 }
+
+// touch reads ahead, so that a row's cache lines arrive together and not after its header.
+func (r row) touch() byte {
+	const line = 64
+	if len(r) <= 5*line {
+		return 0
+	}
+	return r[line] + r[2*line] + r[3*line] + r[4*line] + r[5*line]
+}

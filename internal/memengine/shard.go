@@ -3,6 +3,7 @@ package memengine
 import (
 	"math"
 	"math/bits"
+	"math/rand/v2"
 	"sync"
 
 	"github.com/perkv/perkv/internal/span"
@@ -22,13 +23,22 @@ type shard struct {
 	mu       sync.Mutex
 	writes   Ticket // counts applied records, from one
 	index    index
-	segments [][]byte // oldest first, each as long as the rows in it
-	tail     uint32   // the position of the oldest segment
-	shift    uint8    // log2 of the units in a segment
+	segments []blockID // oldest first
+	memory   *pool
+	tail     uint32 // the position of the oldest segment
+	touched  byte   // keeps the compiler from dropping row.touch
+	shift    uint8  // log2 of the units in a segment
 
 	engine *Engine
-	born   []uint64 // the pool's clock when each segment was last the newest
-	live   int      // bytes in the rows that the index points to
+	// misses counts lookups that found nothing. For a while after an eviction, it is below evictingUntil.
+	misses, evictingUntil uint64
+	states                []segmentState // beside segments
+	live                  int            // bytes in the rows that the index points to
+}
+
+type segmentState struct {
+	filled int
+	born   uint64 // the pool's clock when it was last the newest
 }
 
 const (
@@ -39,26 +49,35 @@ const (
 )
 
 func (s *shard) init(e *Engine, indexBytes int64) {
-	s.engine, s.writes = e, 1
+	s.engine, s.memory, s.writes = e, e.memory, 1
 	s.shift = uint8(bits.TrailingZeros(uint(s.segmentSize() / unit)))
 	s.index = index{slots: make([]uint64, minSlots), maxSlots: int(min(indexBytes/8, 1<<30))}
 }
 
-func (s *shard) segmentSize() int { return s.engine.memory.blockSize }
+func (s *shard) segmentSize() int { return s.memory.blockSize }
 
 func (s *shard) at(pos uint32) row {
 	pos -= s.tail
-	return s.segments[pos>>s.shift][int(pos&(1<<s.shift-1))*unit:]
+	return s.memory.block(s.segments[pos>>s.shift])[int(pos&(1<<s.shift-1))*unit:]
 }
 
 // find returns the key's newest row, or nil.
 func (s *shard) find(h hash, key []byte) (uint32, row) {
 	if pos, ok := s.index.get(h.tag()); ok {
-		if r := s.at(pos); string(r.key()) == string(key) {
+		r := s.at(pos)
+		if s.touched = r.touch(); string(r.key()) == string(key) {
 			return pos, r
 		}
 	}
 	return 0, nil
+}
+
+// admits reports whether a key that was missed should be let in. While that means
+// evicting another, most are not: a hot key will be missed again soon.
+func (s *shard) admits() bool {
+	const oneIn = 8
+	s.misses++
+	return s.misses > s.evictingUntil || rand.N(oneIn) == 0
 }
 
 // older returns the row before r in its key's history, if it is still held.
@@ -103,8 +122,8 @@ func (s *shard) push(h hash, key []byte, commitTS tso.Timestamp, record, long []
 		return
 	}
 	last := len(s.segments) - 1
-	offset := len(s.segments[last])
-	s.segments[last] = s.segments[last][:offset+size]
+	offset := s.states[last].filled
+	s.states[last].filled += size
 	pos := s.tail + uint32(last)<<s.shift + uint32(offset/unit)
 	r := s.at(pos)
 	r.init(key, commitTS, record, long)
@@ -122,7 +141,7 @@ func (s *shard) push(h hash, key []byte, commitTS tso.Timestamp, record, long []
 func (s *shard) makeRoom(size int) bool {
 	for sweeps := 0; ; sweeps++ {
 		n := len(s.segments)
-		if n > 0 && len(s.segments[n-1])+size <= s.segmentSize() && !s.index.full() {
+		if n > 0 && s.states[n-1].filled+size <= s.segmentSize() && !s.index.full() {
 			return true
 		}
 		// Growth stops at twice the live rows, or three times where that cuts a long
@@ -136,28 +155,29 @@ func (s *shard) makeRoom(size int) bool {
 			return false
 		}
 		crowded := s.index.full() || int64(s.live) > held/4*3
+		if crowded {
+			s.evictingUntil = s.misses + uint64(s.index.count)
+		}
 		s.sweep(func(r row) bool { return !crowded && sweeps < 4*gentleSweeps || r.used() && sweeps < gentleSweeps }, crowded)
 	}
 }
 
 // grow adds a free block, or that of a page colder than the oldest segment.
 func (s *shard) grow() bool {
-	e := s.engine
-	block := e.memory.take()
-	if block == nil {
+	id, ok := s.memory.take()
+	if !ok {
 		oldest := uint64(math.MaxUint64)
-		if len(s.born) > 0 {
-			oldest = s.born[0]
+		if len(s.states) > 0 {
+			oldest = s.states[0].born
 		}
-		if !e.ranges.tryEvictBefore(oldest) {
-			return false
-		}
-		if block = e.memory.take(); block == nil {
-			return false
+		if s.engine.ranges.tryEvictBefore(oldest) {
+			id, ok = s.memory.take()
 		}
 	}
-	s.segments, s.born = append(s.segments, block), append(s.born, e.memory.clock.Add(1))
-	return true
+	if ok {
+		s.segments, s.states = append(s.segments, id), append(s.states, segmentState{born: s.memory.clock.Add(1)})
+	}
+	return ok
 }
 
 // shrinkBefore gives the oldest segment back to the pool, if it is older than a time.
@@ -165,18 +185,18 @@ func (s *shard) shrinkBefore(time uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	last := len(s.segments) - 1
-	if last < 1 || s.born[0] >= time {
+	if last < 1 || s.states[0].born >= time {
 		return false
 	}
 	s.sweep(func(row) bool { return false }, false)
-	s.engine.memory.put(s.segments[last])
-	s.segments, s.born = s.segments[:last], s.born[:last]
+	s.memory.put(s.segments[last])
+	s.segments, s.states = s.segments[:last], s.states[:last]
 	return true
 }
 
 // sweep recycles the oldest segment, keeping those of its keys that keep accepts.
 func (s *shard) sweep(keep func(row) bool, age bool) {
-	segment, from := s.segments[0], s.tail
+	segment, from := s.memory.block(s.segments[0])[:s.states[0].filled], s.tail
 	to := s.tail + uint32(len(s.segments))<<s.shift
 	kept := 0
 	for offset := 0; offset < len(segment); {
@@ -195,8 +215,8 @@ func (s *shard) sweep(keep func(row) bool, age bool) {
 		}
 		offset += size
 	}
-	s.segments = append(s.segments[1:], segment[:kept])
-	s.born = append(s.born[1:], s.engine.memory.clock.Add(1))
+	s.segments = append(s.segments[1:], s.segments[0])
+	s.states = append(s.states[1:], segmentState{kept, s.memory.clock.Add(1)})
 	s.tail += 1 << s.shift
 }
 
@@ -212,5 +232,5 @@ func (s *shard) invalidate(in span.Span) {
 func (s *shard) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.index, s.segments, s.born, s.live = index{slots: make([]uint64, minSlots), maxSlots: minSlots}, nil, nil, 0
+	s.index, s.segments, s.states, s.live = index{slots: make([]uint64, minSlots), maxSlots: minSlots}, nil, nil, 0
 }

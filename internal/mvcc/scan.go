@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/span"
@@ -50,6 +51,8 @@ type ScanRequest struct {
 	MaxBytes int
 	// SampleStep, if above one, keeps only every so many rows.
 	SampleStep int
+	// Into, if set, is a slice whose space the rows may use.
+	Into []Row
 }
 
 // A Page is the answer to a scan.
@@ -62,7 +65,7 @@ type Page struct {
 // Scan reads a range.
 func Scan(snap RangeSnapshot, req *ScanRequest) (Page, error) {
 	s := scanner{ScanRequest: *req, snap: snap}
-	s.rows = make([]Row, 0, min(max(req.Limit, 0), 128))
+	s.rows = slices.Grow(req.Into[:0], min(max(req.Limit, 0), 128))
 	// Committed rows are read first, so that locks are sought only in the stretch
 	// that the page covers. Locks can remove rows, hence the loop.
 	for rest := req.Span; !rest.Empty(); {

@@ -50,11 +50,9 @@ type Node struct {
 }
 
 // The shares of the memory limit, in 64ths. What is on the Go heap counts twice,
-// for the garbage that the collector allows beside it. So does Pebble, which is
-// on the heap in a build without cgo.
+// for the garbage that the collector allows beside it.
 const (
-	memEngineShare = 32
-	pebbleShare    = 12
+	memEngineShare = 28
 	lockTableShare = 1 // each of two
 	txnBufferShare = 1 // each of two: one filling, one being flushed
 )

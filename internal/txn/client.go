@@ -106,10 +106,11 @@ type Client struct {
 	// Holds, if set before the first transaction, keeps their snapshots from being collected.
 	Holds *gc.Holds
 
-	store     Store
-	local     Local // nil over the wire
-	limits    Limits
-	batchSize int
+	store       Store
+	local       Local // nil over the wire
+	limits      Limits
+	batchSize   int
+	scanLengths scanLengths
 	// gateTurn is held by the one transaction that may raise the gate.
 	gateTurn   chan struct{}
 	background sync.WaitGroup

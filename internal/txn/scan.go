@@ -2,7 +2,6 @@ package txn
 
 import (
 	"bytes"
-	"errors"
 	"slices"
 
 	"github.com/perkv/perkv/internal/mvcc"
@@ -10,47 +9,10 @@ import (
 	"github.com/perkv/perkv/internal/store"
 )
 
-// Pages start small, for a caller who wants a few rows, and grow for one who
-// wants many.
-const (
-	firstPageRows = 16
-	maxPageRows   = 1024
-	maxPageBytes  = 1 << 20
-)
-
 // A Range is a span to scan, and how.
 type Range struct {
 	span.Span
 	Reverse, KeysOnly bool
-}
-
-// A source is one layer of what a scan sees, fetched page by page.
-type source struct {
-	fetch   func(in span.Span, limit int) (page mvcc.Page, covered span.Span, err error)
-	reverse bool
-	rest    span.Span
-	limit   int
-	rows    []mvcc.Row
-}
-
-// peek returns the source's next row, or nil at its end.
-func (s *source) peek() (*mvcc.Row, error) {
-	for len(s.rows) == 0 {
-		if s.rest.Empty() {
-			return nil, nil
-		}
-		s.limit = min(max(6*s.limit, firstPageRows), maxPageRows)
-		page, covered, err := s.fetch(s.rest, s.limit)
-		if err != nil {
-			return nil, notCommitted(err)
-		}
-		if s.rows = page.Rows; page.More {
-			_, s.rest = s.rest.Cut(s.rows[len(s.rows)-1].Key, s.reverse)
-		} else {
-			s.rest = s.rest.Beyond(covered, s.reverse)
-		}
-	}
-	return &s.rows[0], nil
 }
 
 // Scan gives yield the pairs of a range until it returns false. It sees the
@@ -60,11 +22,22 @@ func (t *Txn) Scan(r Range, yield func(key, value []byte) bool) error {
 		return err
 	}
 	r.Span = r.Clone()
-	layers, done, err := t.layers(r)
+	buffer, _ := rowBuffers.Get().(*[]mvcc.Row)
+	layers, done, err := t.layers(r, buffer)
 	if err != nil {
 		return err
 	}
-	defer done()
+	length, asked := t.client.scanLengths.of(r), 0
+	for _, layer := range layers {
+		layer.limit = length.guess()
+	}
+	defer func() {
+		done()
+		length.record(asked)
+		clear(*buffer)
+		*buffer = (*buffer)[:0]
+		rowBuffers.Put(buffer)
+	}()
 	var read *scanRead
 	exhausted := false
 	if t.tracksReads() {
@@ -73,6 +46,7 @@ func (t *Txn) Scan(r Range, yield func(key, value []byte) bool) error {
 		defer func() { reads.closeScan(read, exhausted) }()
 	}
 	for {
+		asked++
 		row, err := nextRow(layers, r.Reverse)
 		if err == nil {
 			err = t.usable()
@@ -92,14 +66,18 @@ func (t *Txn) Scan(r Range, yield func(key, value []byte) bool) error {
 		if !yield(row.Key, row.Data) {
 			return nil
 		}
-		if err := t.usable(); err != nil {
-			return err
+		if t.ended != nil {
+			return t.ended
 		}
 	}
 }
 
 // nextRow takes the first key of all layers, as the topmost that has it shows it.
 func nextRow(layers []*source, reverse bool) (first *mvcc.Row, err error) {
+	if only := layers[0]; len(layers) == 1 && len(only.rows) > 0 {
+		first, only.rows = &only.rows[0], only.rows[1:]
+		return first, nil
+	}
 	for _, layer := range layers {
 		row, err := layer.peek()
 		if err != nil {
@@ -119,7 +97,7 @@ func nextRow(layers []*source, reverse bool) (first *mvcc.Row, err error) {
 
 // layers returns what a scan merges, topmost first: the buffer, the flushed
 // writes and the snapshot. done must be called when the scan ends.
-func (t *Txn) layers(r Range) (layers []*source, done func(), err error) {
+func (t *Txn) layers(r Range, buffer *[]mvcc.Row) (layers []*source, done func(), err error) {
 	done = func() {}
 	if t.w != nil && t.w.buffer.len() > 0 {
 		frozen := t.w.buffer.frozen()
@@ -141,7 +119,7 @@ func (t *Txn) layers(r Range) (layers []*source, done func(), err error) {
 		done()
 		return nil, nil, err
 	}
-	return append(layers, t.snapshotSource(s, r, nil)), done, nil
+	return append(layers, t.snapshotSource(s, r, buffer, nil)), done, nil
 }
 
 func (t *Txn) flushedSource(in span.Span, reverse bool) *source {
@@ -152,16 +130,24 @@ func (t *Txn) flushedSource(in span.Span, reverse bool) *source {
 	})
 }
 
-func (t *Txn) snapshotSource(s *snapshot, r Range, yield yieldRule) *source {
+// snapshotSource reads each page into buffer, over the last.
+func (t *Txn) snapshotSource(s *snapshot, r Range, buffer *[]mvcc.Row, yield yieldRule) *source {
 	return t.regionSource(r.Span, r.Reverse, func(in span.Span, limit int) (mvcc.Page, error) {
 		for wait := (backoff{}); ; {
 			page, err := t.client.store.Scan(t.ctx, &mvcc.ScanRequest{
 				Read: t.readAt(s), Span: in, Reverse: r.Reverse, KeysOnly: r.KeysOnly, Limit: limit, MaxBytes: maxPageBytes,
+				Into: *buffer,
 			})
+			if len(page.Rows) > len(*buffer) {
+				*buffer = page.Rows
+			}
+			if err != nil || t.client.local != nil {
+				return page, err // a local store judges every lock itself
+			}
 			// Rows before the first lock are good, and the caller may want no more.
 			switch i := slices.IndexFunc(page.Rows, isBlocked); {
-			case err != nil || i < 0:
-				return page, err
+			case i < 0:
+				return page, nil
 			case i > 0:
 				return mvcc.Page{Rows: page.Rows[:i], More: true}, nil
 			}
@@ -176,22 +162,4 @@ func (t *Txn) snapshotSource(s *snapshot, r Range, yield yieldRule) *source {
 func leadingBlockers(rows []mvcc.Row) []mvcc.KeyLock {
 	owner := rows[0].Blocker.Holders[0].StartTS
 	return slices.DeleteFunc(blockers(rows), func(l mvcc.KeyLock) bool { return l.Entry.HeldBy(owner) == nil })
-}
-
-// regionSource pages through a span one region at a time.
-func (t *Txn) regionSource(in span.Span, reverse bool, read func(span.Span, int) (mvcc.Page, error)) *source {
-	return &source{reverse: reverse, rest: in, fetch: func(in span.Span, limit int) (mvcc.Page, span.Span, error) {
-		for wait := (backoff{}); ; {
-			part, err := t.client.firstRegion(t.ctx, in, reverse)
-			if err != nil {
-				return mvcc.Page{}, part, err
-			}
-			if page, err := read(part, limit); !errors.Is(err, ErrRegionChanged) {
-				return page, part, err
-			}
-			if err := wait.sleep(t.ctx); err != nil {
-				return mvcc.Page{}, part, err
-			}
-		}
-	}}
 }

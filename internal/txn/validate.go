@@ -52,7 +52,7 @@ func (c *committer) validateKeys(now *snapshot, keys [][]byte) error {
 
 func (c *committer) validateSpan(now *snapshot, in span.Span) error {
 	t := c.txn
-	before, after := t.snapshotSource(&t.snap, Range{Span: in}, c.yield), t.snapshotSource(now, Range{Span: in}, c.yield)
+	before, after := t.snapshotSource(&t.snap, Range{Span: in}, new([]mvcc.Row), c.yield), t.snapshotSource(now, Range{Span: in}, new([]mvcc.Row), c.yield)
 	for ; ; before.rows, after.rows = before.rows[1:], after.rows[1:] {
 		was, errBefore := before.peek()
 		is, errAfter := after.peek()
