@@ -1,3 +1,5 @@
+//go:build linux
+
 // Bench measures perkv beside Badger and bbolt, through their public APIs and
 // with every commit synced. docs/performance.md has the method and the figures.
 //
@@ -21,7 +23,7 @@ var (
 	runFlag     = flag.String("run", "", "run only the rows whose `suite/row` name matches this regexp")
 	storesFlag  = flag.String("stores", "perkv,badger,bbolt", "the stores to measure")
 	roundsFlag  = flag.Int("rounds", 5, "measurements of each row; the median is reported")
-	timeFlag    = flag.Duration("time", 2*time.Second, "length of one measurement")
+	timeFlag    = flag.Duration("time", time.Second, "length of one measurement")
 	scaleFlag   = flag.Float64("scale", 1, "multiplies the number of keys")
 	dirFlag     = flag.String("dir", "", "where to put the data (default: the temporary directory)")
 	profileFlag = flag.String("cpuprofile", "", "write a CPU profile of perkv's last measurement to this `file`")

@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -23,8 +25,8 @@ var basicSuite = &suite{
 
 var largeValueSuite = &suite{
 	name: "4k", about: "100k keys, values of 4 KiB",
-	prepare: large.fillAndWarm,
-	rows:    large.rows(large.uniform()),
+	prepare: large.fillAndWarm, maxRounds: 3,
+	rows: large.rows(large.uniform()),
 }
 
 // opRow is a row that repeats one operation.
@@ -94,7 +96,7 @@ func syncLimit(e *env) (result, error) {
 
 var loadSuite = &suite{
 	name: "load", about: "keys a second into an empty store, in transactions of 1,000, for all keys or 10 s",
-	fresh: true,
+	fresh: true, maxRounds: 3,
 	rows: []row{
 		usual.loadRow("1M keys, in order", inOrder),
 		usual.loadRow("1M keys, scattered", usual.scattered),

@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -115,7 +117,7 @@ func deadlock(db *perkv.DB, n int) (time.Duration, error) {
 
 var largeTxnSuite = &suite{
 	name: "large", about: "keys a second, with a memory limit of 256 MiB and values of 16 to 400 bytes",
-	stores: []string{"perkv"}, config: config{memory: 256 * mib}, fresh: true, maxRounds: 3,
+	stores: []string{"perkv"}, config: config{memory: 256 * mib}, fresh: true, maxRounds: 1,
 	rows: []row{
 		oneTxnRow("one transaction of 1M keys", 1_000_000),
 		oneTxnRow("one transaction of 3M keys", 3_000_000),

@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -142,7 +144,7 @@ func space(e *env) (result, error) {
 
 var gcLoadSuite = &suite{
 	name: "gc", about: "transfers by 64 writers on 1M keys that were written 4 times",
-	stores: []string{"perkv"}, fresh: true,
+	stores: []string{"perkv"}, fresh: true, maxRounds: 3,
 	rows: []row{gcRow("without GC", false), gcRow("while GC runs", true)},
 }
 

@@ -1,3 +1,5 @@
+//go:build linux
+
 package main
 
 import (
@@ -39,6 +41,7 @@ func startWorker(s *suite, store string) (*worker, error) {
 	}
 	w := &worker{dir: dir, cmd: exec.Command(self, append(slices.Clone(os.Args[1:]), "-worker", s.name+","+store+","+dir)...)}
 	w.cmd.Stderr = os.Stderr
+	w.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // or it would stay frozen forever
 	in, errIn := w.cmd.StdinPipe()
 	out, errOut := w.cmd.StdoutPipe()
 	if err := errors.Join(errIn, errOut, w.cmd.Start()); err != nil {

@@ -74,8 +74,15 @@ type backlog struct {
 	failure atomic.Pointer[error]
 }
 
-// maxSublevels is how many overlapping level-0 tables a read may have to visit.
-const maxSublevels = 24
+// Level 0 is compacted once some key is in half of l0Threshold tables, which
+// Pebble calls a fill factor of one. Writers wait at maxFill.
+//
+// The count of sublevels will not do. Tables that each overlap only the next
+// make any number of them, and Pebble rightly sees nothing to compact.
+const (
+	l0Threshold = 8
+	maxFill     = 6
+)
 
 func (b *backlog) compacted(err error) {
 	failed := err != nil && !errors.Is(err, pebble.ErrCancelledCompaction)
@@ -92,7 +99,7 @@ func (b *backlog) compacted(err error) {
 
 func (e *Engine) backlogged() bool {
 	if e.backlog.stale.Swap(false) && e.enter() == nil {
-		e.backlog.behind.Store(e.db.Metrics().Levels[0].Sublevels >= maxSublevels)
+		e.backlog.behind.Store(e.db.Metrics().Levels[0].FillFactor >= maxFill)
 		e.inUse.RUnlock()
 	}
 	return e.backlog.behind.Load()

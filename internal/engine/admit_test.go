@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -30,6 +31,8 @@ func TestSpaceReserve(t *testing.T) {
 	noErr(t, e.Admit(0))
 }
 
+const maxDepth = maxFill * l0Threshold / 2
+
 // addTable writes a level-0 table that overlaps all the others.
 func addTable(t *testing.T, e *Engine, ts tso.Timestamp) {
 	t.Helper()
@@ -40,11 +43,26 @@ func addTable(t *testing.T, e *Engine, ts tso.Timestamp) {
 func TestCompactionsKeepUp(t *testing.T) {
 	e := open(t, vfs.NewMem())
 	defer e.Close()
-	for ts := range tso.Timestamp(4 * maxSublevels) {
+	for ts := range tso.Timestamp(4 * maxDepth) {
 		addTable(t, e, ts)
-		if n := e.db.Metrics().Levels[0].Sublevels; n > maxSublevels+1 {
+		if n := e.db.Metrics().Levels[0].Sublevels; n > maxDepth+1 {
 			t.Fatalf("level 0 is %d tables deep", n)
 		}
+	}
+}
+
+// Each table overlaps only the next, so there is nothing to compact, and a
+// writer that waited for a compaction would wait forever.
+func TestStaircaseOfTablesDoesNotStallWrites(t *testing.T) {
+	e := open(t, vfs.NewMem())
+	defer e.Close()
+	for i := range 2 * maxDepth {
+		ts := tso.Timestamp(i + 1)
+		noErr(t, e.Write(version(fmt.Sprintf("%03d", 2*i), ts, nil), version(fmt.Sprintf("%03d", 2*i+3), ts, nil)))
+		noErr(t, e.db.Flush())
+	}
+	if n := e.db.Metrics().Levels[0].Sublevels; n <= maxDepth {
+		t.Fatalf("the tables made only %d sublevels", n)
 	}
 }
 
@@ -63,7 +81,7 @@ func TestFailingCompactionsStopWrites(t *testing.T) {
 	defer e.Close()
 	failing.Store(true)
 	for ts := tso.Timestamp(0); e.Admit(1) == nil; ts++ {
-		if addTable(t, e, ts); ts > 2*maxSublevels {
+		if addTable(t, e, ts); ts > 2*maxDepth {
 			t.Fatal("writes are still admitted")
 		}
 	}

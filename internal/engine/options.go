@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/perkv/perkv/internal/codec"
 )
@@ -37,7 +38,7 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 		CacheSize:                   cfg.Memory,
 		MemTableSize:                memTable,
 		MemTableStopWritesThreshold: 3,
-		L0CompactionThreshold:       8,
+		L0CompactionThreshold:       l0Threshold,
 		L0StopWritesThreshold:       math.MaxInt32, // see backlog
 		LBaseMaxBytes:               int64(4 * memTable),
 		Cleaner:                     noRecycling{},
@@ -56,7 +57,9 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 	}
 	opts.Experimental.SpanPolicyFunc = endAtFamily
 	// Rows beat columns here: a block is seldom read twice before it is evicted.
-	opts.Experimental.EnableColumnarBlocks = func() bool { return false }
+	// But their writer pools channels, which is fatal under testing/synctest.
+	_, forTests := cfg.FS.(*vfs.MemFS)
+	opts.Experimental.EnableColumnarBlocks = func() bool { return forTests }
 	// Value blocks would hold a whole table's old versions in memory while it is written.
 	opts.Experimental.EnableValueBlocks = func() bool { return false }
 	// A block that barely shrinks is not worth decompressing on every read, nor is an index.

@@ -35,6 +35,8 @@ type page struct {
 	liveBytes, liveCells int
 	// unread counts writes since the last scan.
 	unread int
+	// writes and scans count since the page was packed.
+	writes, scans int
 }
 
 // history says how much of the past a page has forgotten.
@@ -103,7 +105,12 @@ func (p *page) write(i int, replaces bool, c cell) {
 	}
 	p.insert(i, c, false)
 	p.unread++
+	p.writes++
 }
+
+// scattered reports whether writes have broken up the page's runs so much, and
+// it is scanned so often, that packing it again pays.
+func (p *page) scattered() bool { return p.writes > keptWrites && p.scans > p.writes }
 
 // cells appends the page's cells, in order.
 func (p *page) cells(dst []cell) []cell {

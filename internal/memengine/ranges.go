@@ -295,7 +295,7 @@ func (r *ranges) write(p *page, c cell) {
 	if ok && fits {
 		p.write(i, replaces, c)
 	}
-	unread := p.unread
+	unread, scattered := p.unread, p.scattered()
 	p.mu.Unlock()
 	switch {
 	case !ok && replaces && p.cell(p.slots[i]).commitTS() <= p.horizon:
@@ -306,6 +306,8 @@ func (r *ranges) write(p *page, c cell) {
 		r.repack(slices.Insert(p.cells(nil), i, c), p)
 	case c.deleted():
 		r.tidy(p)
+	case scattered:
+		r.repack(p.cells(nil), p)
 	}
 }
 

@@ -78,6 +78,7 @@ func (s *scanner) fromPage(p *page, rest span.Span) (span.Span, error) {
 		return s.fromDisk(part, rest, false)
 	}
 	p.unread = 0
+	p.scans++
 	more := p.read(s.Query, part, max(s.Rows-s.taken, 1+s.taken/8), &s.scratch)
 	p.mu.Unlock()
 	if now := s.ranges.engine.memory.clock.Load(); p.used.Load() != now {

@@ -99,6 +99,8 @@ const (
 	// The most bytes of keys and values in one command.
 	wireBatch  = 16 << 10
 	localBatch = 1 << 20
+	// wireParallel is how many commands a transaction has under way at once.
+	wireParallel = 16
 )
 
 // A Client runs transactions. It is safe for concurrent use.
@@ -109,6 +111,7 @@ type Client struct {
 	store       Store
 	local       Local // nil over the wire
 	limits      Limits
+	parallel    int
 	batchSize   int
 	scanLengths scanLengths
 	// gateTurn is held by the one transaction that may raise the gate.
@@ -118,9 +121,10 @@ type Client struct {
 
 // NewClient returns a client of s, which may be a [Local].
 func NewClient(s Store, limits Limits) *Client {
-	c := &Client{store: s, limits: limits, batchSize: wireBatch, gateTurn: make(chan struct{}, 1)}
+	c := &Client{store: s, limits: limits, batchSize: wireBatch, parallel: wireParallel, gateTurn: make(chan struct{}, 1)}
 	if local, ok := s.(Local); ok {
-		c.local, c.batchSize = local, localBatch
+		// One batch at a time: they are large enough to want the same latches.
+		c.local, c.batchSize, c.parallel = local, localBatch, 1
 	}
 	return c
 }

@@ -12,9 +12,6 @@ import (
 	"github.com/perkv/perkv/internal/span"
 )
 
-// maxParallel is how many commands a transaction has under way at once.
-const maxParallel = 16
-
 // An item is something that a command carries: a key, or a mutation.
 type item interface{ []byte | mvcc.Mutation }
 
@@ -75,7 +72,7 @@ func sendBatches[T item](ctx context.Context, c *Client, items []T, waited backo
 		return one(ctx, batches[0])
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(maxParallel)
+	group.SetLimit(c.parallel)
 	for _, batch := range batches {
 		group.Go(func() error {
 			if err := ctx.Err(); err != nil {
