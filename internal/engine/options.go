@@ -91,10 +91,10 @@ func endAtFamily(start []byte) (policy pebble.SpanPolicy, end []byte, err error)
 // Pebble from keeping spent logs for reuse. See [walFS].
 type noRecycling struct {
 	pebble.DeleteCleaner
-	archiveMark //nolint:unused // Pebble finds it by type assertion
+	archiveMark
 }
 
-type archiveMark struct{ pebble.ArchiveCleaner } //nolint:unused // see noRecycling
+type archiveMark struct{ pebble.ArchiveCleaner }
 
 type pebbleLogger struct {
 	log *slog.Logger

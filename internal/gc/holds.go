@@ -262,7 +262,7 @@ func LoadHolds(e *engine.Engine, retention time.Duration, now func() (tso.Timest
 		}
 		h.named[name] = namedHold{tso.Timestamp(binary.BigEndian.Uint64(record)), tso.Timestamp(binary.BigEndian.Uint64(record[8:]))}
 	}
-	if e.ReadOnly() || h.retention == time.Duration(stored) {
+	if e.ReadOnly() || retention == 0 || retention == time.Duration(stored) {
 		return h, nil
 	}
 	return h, e.SetSetting(engine.Retention, uint64(h.retention))
