@@ -102,15 +102,15 @@ func TestFlippedBytesInATable(t *testing.T) {
 	}
 	intact := closedDir(t, pairs...)
 	tables := filesOfKind(t, vfs.Default, intact, ".sst")
-	wantEqual(t, len(tables), 1)
+	table := tables[len(tables)-1] // each family has its own, and the write family is the last
 	noticed := 0
 	for i := range 12 {
 		dir := t.TempDir()
 		noErr(t, os.CopyFS(dir, os.DirFS(intact)))
-		data, err := os.ReadFile(filepath.Join(dir, tables[0]))
+		data, err := os.ReadFile(filepath.Join(dir, table))
 		noErr(t, err)
 		data[len(data)-1-(len(data)-1)>>i] ^= 0x55 // ever closer to the index and footer
-		noErr(t, os.WriteFile(filepath.Join(dir, tables[0]), data, 0o600))
+		noErr(t, os.WriteFile(filepath.Join(dir, table), data, 0o600))
 		corrupt := func(err error) bool {
 			if err != nil {
 				wantErr(t, err, perkv.ErrCorrupt)

@@ -121,6 +121,8 @@ func (l *ledger) post(db *perkv.DB, c int) (err error) {
 		get := tx.GetForUpdate
 		if c < 2 {
 			get = tx.Get
+		} else if err == nil {
+			_, err = readNumber(tx.GetForShare, []byte("shared"))
 		}
 		if f.commits[c] = n + 1; err == nil {
 			f.total, err = addOne(tx, get, "total")

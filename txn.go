@@ -18,8 +18,8 @@ const (
 // A Txn is a transaction. Its reads see a snapshot, overlaid with its own writes
 // and locking reads. It is not safe for concurrent use.
 //
-// A refused argument, [ErrNotFound], and [ErrKeyExists] from Insert leave the
-// transaction as it was. A conflict or deadlock rolls it back at once.
+// A refused argument, [ErrNotFound], and [ErrKeyExists] from Insert do not end
+// the transaction. A conflict or deadlock rolls it back at once.
 type Txn struct{ inner txn.Txn }
 
 // A Pair is a key and its value.

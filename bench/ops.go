@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
@@ -74,20 +75,39 @@ func (d *dataset) mixedOp(s store, dist distribution) op {
 	}
 }
 
-// scanOp reads a number of rows from a random key on, and checks their count and ends.
-func (d *dataset) scanOp(s store, dist distribution, count int, reverse bool) op {
-	p, prefix := dist.picker(), []byte(d.prefix)
-	count = min(count, d.count())
+// A scanStyle is a way of scanning.
+type scanStyle struct {
+	rows    int
+	reverse bool
+	// uneven takes from one row to twice as many, at random.
+	uneven bool
+	// packed has the peers' rows copied into shared buffers, and not one by one.
+	packed bool
+}
+
+// scanOp reads rows from a random key on, and checks their count and ends.
+func (d *dataset) scanOp(s store, dist distribution, style scanStyle) op {
+	p, prefix, reverse := dist.picker(), []byte(d.prefix), style.reverse
+	clone := copier(bytes.Clone)
+	if style.packed {
+		clone = packing()
+	}
 	var from, want []byte
-	rows := make([]pair, 0, count)
+	all := make([]pair, 2*style.rows)
 	return func() (err error) {
+		count := style.rows
+		if style.uneven {
+			count = 1 + rand.N(2*count-1)
+		}
+		count = min(count, d.count())
+		rows := all[:0:count]
 		first := p.next() % (d.count() - count + 1)
 		last := first + count - 1
 		if reverse {
 			first, last = last, first
 		}
 		from, want = d.key(from[:0], first), d.key(want[:0], last)
-		if rows, err = s.scan(prefix, from, reverse, rows[:0]); err != nil {
+		if rows, err = s.scan(prefix, from, reverse, rows, clone); err != nil {
 			return err
 		}
 		if len(rows) != count || string(rows[count-1].key) != string(want) || len(rows[count-1].value) != d.valueSize(last) {

@@ -14,8 +14,8 @@ type store interface {
 	// the value without a copy.
 	read(key []byte, use func(value []byte)) error
 	// scan returns copies of the first rows at or past from, in either direction,
-	// that have a prefix.
-	scan(prefix, from []byte, reverse bool, rows []pair) ([]pair, error)
+	// that have a prefix. A store that only lends them copies with clone.
+	scan(prefix, from []byte, reverse bool, rows []pair, clone copier) ([]pair, error)
 	// update commits fn durably, and retries it after a conflict.
 	update(fn func(tx) error) error
 	close() error
@@ -29,6 +29,22 @@ type tx interface {
 	delete(key []byte) error
 	// first returns a copy of the first key with a prefix, or nil.
 	first(prefix []byte) ([]byte, error)
+}
+
+// A copier is how a caller keeps bytes that a store has lent.
+type copier func([]byte) []byte
+
+// packing returns a copier that shares allocations, as a careful caller's would.
+func packing() copier {
+	var free []byte
+	return func(b []byte) []byte {
+		if cap(free) < len(b) {
+			free = make([]byte, 0, max(len(b), 32<<10))
+		}
+		kept := append(free, b...)
+		free = kept[len(b):]
+		return kept[:len(b):len(b)]
+	}
 }
 
 type pair struct{ key, value []byte }

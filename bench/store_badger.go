@@ -37,17 +37,17 @@ func badgerIterator(t *badger.Txn, prefix []byte, reverse bool) *badger.Iterator
 	return t.NewIterator(badger.IteratorOptions{Prefix: prefix, Reverse: reverse})
 }
 
-func (s badgerStore) scan(prefix, from []byte, reverse bool, rows []pair) ([]pair, error) {
+func (s badgerStore) scan(prefix, from []byte, reverse bool, rows []pair, clone copier) ([]pair, error) {
 	err := s.db.View(func(t *badger.Txn) error {
 		it := badgerIterator(t, prefix, reverse)
 		defer it.Close()
 		for it.Seek(from); it.Valid(); it.Next() {
-			value, err := it.Item().ValueCopy(nil)
-			if err != nil {
+			err := it.Item().Value(func(value []byte) error {
+				rows = append(rows, pair{clone(it.Item().Key()), clone(value)})
+				return nil
+			})
+			if err != nil || len(rows) == cap(rows) {
 				return err
-			}
-			if rows = append(rows, pair{it.Item().KeyCopy(nil), value}); len(rows) == cap(rows) {
-				break
 			}
 		}
 		return nil

@@ -49,7 +49,7 @@ func (s *boltStore) read(key []byte, use func([]byte)) error {
 	})
 }
 
-func (s *boltStore) scan(prefix, from []byte, reverse bool, rows []pair) ([]pair, error) {
+func (s *boltStore) scan(prefix, from []byte, reverse bool, rows []pair, clone copier) ([]pair, error) {
 	err := s.db.View(func(t *bolt.Tx) error {
 		c := t.Bucket(bucket).Cursor()
 		next := c.Next
@@ -57,7 +57,7 @@ func (s *boltStore) scan(prefix, from []byte, reverse bool, rows []pair) ([]pair
 			next = c.Prev
 		}
 		for key, value := c.Seek(from); bytes.HasPrefix(key, prefix); key, value = next() {
-			if rows = append(rows, pair{bytes.Clone(key), bytes.Clone(value)}); len(rows) == cap(rows) {
+			if rows = append(rows, pair{clone(key), clone(value)}); len(rows) == cap(rows) {
 				break
 			}
 		}

@@ -30,7 +30,7 @@ func (s perkvStore) read(key []byte, use func([]byte)) error {
 	})
 }
 
-func (s perkvStore) scan(prefix, from []byte, reverse bool, rows []pair) ([]pair, error) {
+func (s perkvStore) scan(prefix, from []byte, reverse bool, rows []pair, _ copier) ([]pair, error) {
 	r := perkv.Prefix(prefix)
 	if r.Reverse = reverse; reverse {
 		r.End = append(from, 0)

@@ -64,11 +64,13 @@ func (d *dataset) rows(dists ...distribution) (rows []row) {
 	each("95% get, 5% update, 64 workers", 64, true, d.mixedOp)
 	each("transfer, 64 writers", 64, true, d.transferOp)
 	each("transfer, 1 writer", 1, true, d.transferOp)
-	for _, direction := range []string{"forward", "reverse"} {
-		rows = append(rows, warmed(opRow("scan 100 rows, "+direction, 1, false, func(e *env) op {
-			return d.scanOp(e.store, dists[0], 100, direction == "reverse")
-		})))
+	scan := func(name string, style scanStyle) {
+		rows = append(rows, warmed(opRow(name, 1, false, func(e *env) op { return d.scanOp(e.store, dists[0], style) })))
 	}
+	scan("scan 100 rows, forward", scanStyle{rows: 100})
+	scan("scan 100 rows, reverse", scanStyle{rows: 100, reverse: true})
+	scan("scan 1 to 199 rows", scanStyle{rows: 100, uneven: true})
+	scan("scan 100 rows, peers copy into shared buffers", scanStyle{rows: 100, packed: true})
 	return rows
 }
 

@@ -34,7 +34,7 @@ func (d *dataset) busyScanRow(name string) row {
 	dist := rewritten.uniform()
 	return row{name: name, run: func(e *env) (result, error) {
 		res, updates, err := beside(rewritten.incrementOp(e.store, dist), func() (result, error) {
-			return measure(1, func() op { return d.scanOp(e.store, dist, d.count(), false) })
+			return measure(1, func() op { return d.scanOp(e.store, dist, scanStyle{rows: d.count()}) })
 		})
 		res.Figures = map[string]float64{"updates a second meanwhile": updates}
 		return res, err
@@ -91,14 +91,14 @@ var beyondMemorySuite = &suite{
 	name: "10M", about: "10M keys; perkv's memory limit and Badger's block cache are 256 MiB",
 	stores: []string{"perkv", "badger"}, config: config{memory: 256 * mib},
 	prepare: func(e *env) error { return huge.fill(e) },
-	rows:    hugeRows(huge.uniform(), huge.zipfian()),
+	rows:    hugeRows(huge.uniform()),
 }
 
 func hugeRows(dists ...distribution) (rows []row) {
 	for _, dist := range dists {
 		rows = append(rows,
 			opRow("get, 1 reader, "+dist.name, 1, false, func(e *env) op { return huge.getOp(e.store, dist) }),
-			opRow("scan 100 rows, "+dist.name, 1, false, func(e *env) op { return huge.scanOp(e.store, dist, 100, false) }),
+			opRow("scan 100 rows, "+dist.name, 1, false, func(e *env) op { return huge.scanOp(e.store, dist, scanStyle{rows: 100}) }),
 			opRow("transfer, 64 writers, "+dist.name, 64, false, func(e *env) op { return huge.transferOp(e.store, dist) }))
 	}
 	for i := range rows {
@@ -143,7 +143,7 @@ func space(e *env) (result, error) {
 }
 
 var gcLoadSuite = &suite{
-	name: "gc", about: "transfers by 64 writers on 1M keys that were written 4 times",
+	name: "gc", about: "transfers by 64 writers on 1M keys that were written 3 times",
 	stores: []string{"perkv"}, fresh: true, maxRounds: 3,
 	rows: []row{gcRow("without GC", false), gcRow("while GC runs", true)},
 }
@@ -159,10 +159,11 @@ func gcRow(name string, collect bool) row {
 		if err := holdEverything(e.db()); err != nil {
 			return res, err
 		}
-		for version := 1; version < 4 && err == nil; version++ {
+		for version := 1; version < 3 && err == nil; version++ {
 			_, err = usual.load(e, version, inOrder, never)
 		}
-		if err := errors.Join(err, usual.fillAndWarm(e)); err != nil {
+		// Under the hold, GC only gets the load's compactions out of the way.
+		if err := errors.Join(err, usual.fillAndWarm(e), e.db().GC(ctx)); err != nil {
 			return res, err
 		}
 		newOp := func() op { return usual.transferOp(e.store, dist) }

@@ -80,8 +80,8 @@ type backlog struct {
 // The count of sublevels will not do. Tables that each overlap only the next
 // make any number of them, and Pebble rightly sees nothing to compact.
 const (
-	l0Threshold = 8
-	maxFill     = 6
+	l0Threshold = 12
+	maxFill     = 4
 )
 
 func (b *backlog) compacted(err error) {

@@ -117,6 +117,20 @@ func (c *claim) checkFormat() error {
 	return nil
 }
 
+// syncLogs makes durable what a killed writer may have left unsynced, which a
+// reader is about to show. Media that cannot sync hold nothing unsynced.
+func (c *claim) syncLogs() {
+	names, _ := c.fs.List(c.path)
+	for _, name := range names {
+		if !strings.HasSuffix(name, logSuffix) {
+			continue
+		}
+		if f, err := c.fs.Open(c.fs.PathJoin(c.path, name)); err == nil {
+			_ = errors.Join(f.Sync(), f.Close())
+		}
+	}
+}
+
 // seal marks the database as created.
 func (c *claim) seal() error {
 	if err := c.fs.Rename(c.fs.PathJoin(c.path, draftFile), c.fs.PathJoin(c.path, formatFile)); err != nil {

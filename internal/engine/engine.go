@@ -64,6 +64,9 @@ func Open(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	if cfg.ReadOnly {
+		dir.syncLogs()
+	}
 	logs := &walFS{FS: cfg.FS, spare: cfg.FS.PathJoin(cfg.Dir, spareLog)}
 	e := &Engine{logs: logs, fs: newGuardFS(logs, cfg.Logger), dirLock: dir.lock, readOnly: cfg.ReadOnly}
 	opts := e.options(&cfg)

@@ -40,7 +40,7 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 		MemTableStopWritesThreshold: 3,
 		L0CompactionThreshold:       l0Threshold,
 		L0StopWritesThreshold:       math.MaxInt32, // see backlog
-		LBaseMaxBytes:               int64(4 * memTable),
+		LBaseMaxBytes:               int64(8 * memTable),
 		Cleaner:                     noRecycling{},
 		Logger:                      pebbleLogger{cfg.Logger, e.fs},
 		EventListener: &pebble.EventListener{

@@ -24,7 +24,7 @@ type entry struct {
 
 // Keys have more versions than a cursor steps over, spread over tables and memtable.
 func TestReadsAgainstModel(t *testing.T) {
-	rng, e := newRand(), open(t, vfs.NewMem())
+	rng, e := newRand(), open(t, struct{ vfs.FS }{vfs.NewMem()}) // wrapped, to get the tables of a real disk
 	defer e.Close()
 	const maxTS = 5 * maxSteps
 	model := map[entry]string{}
@@ -107,7 +107,7 @@ func checkSeek(t *testing.T, snap *Snapshot, all []entry, key []byte, ts tso.Tim
 }
 
 func TestSnapshotHoldsStillUntilReleased(t *testing.T) {
-	e := open(t, vfs.NewMem())
+	e := open(t, struct{ vfs.FS }{vfs.NewMem()}) // wrapped, to get the tables of a real disk
 	snap := e.Snapshot()
 	want := func(value string) {
 		t.Helper()

@@ -61,6 +61,9 @@ func (e *Engine) WorthCompacting(ctx context.Context) (bool, error) {
 		return m.Table.InitialStatsCollectionComplete && m.Table.PendingStatsCollectionCount == 0
 	})
 	garbage := m.Table.Garbage.PointDeletionsBytesEstimate + m.Table.Garbage.RangeDeletionsBytesEstimate
+	// The estimate leaves out what a deletion covers in level 0, so count all of
+	// that level. It is owed a compaction anyway.
+	garbage += uint64(m.Levels[0].TablesSize)
 	return garbage > max(m.DiskSpaceUsage()/8, minGarbage), nil
 }
 

@@ -17,6 +17,8 @@ const (
 
 var zeros [smallSync]byte
 
+const logSuffix = ".log"
+
 // spareLog is the name of a spent log that is kept to be the next one.
 const spareLog = "SPARE"
 
@@ -53,7 +55,7 @@ func (w *walFS) Create(name string, category vfs.DiskWriteCategory) (f vfs.File,
 }
 
 func (w *walFS) Remove(name string) error {
-	if !strings.HasSuffix(name, ".log") {
+	if !strings.HasSuffix(name, logSuffix) {
 		return w.FS.Remove(name)
 	}
 	w.mu.Lock()

@@ -185,7 +185,7 @@ func (c *Collector) collect(ctx context.Context, force bool) error {
 	if err := c.Resolve(ctx, upTo); err != nil {
 		return err
 	}
-	r := round{Collector: c, ctx: ctx, safePoint: upTo, pacer: pacer{behind: upTo.Time().Sub(cmp.Or(oldest, upTo).Time())}}
+	r := round{Collector: c, ctx: ctx, safePoint: upTo, pacer: pacer{began: time.Now(), behind: upTo.Time().Sub(cmp.Or(oldest, upTo).Time())}}
 	return r.run()
 }
 

@@ -8,8 +8,9 @@ import (
 // A pacer keeps collection to a share of the time while others are writing. The
 // share grows as collection falls behind, so that the disk cannot grow forever.
 type pacer struct {
-	// behind is how long the oldest garbage has been collectable.
+	// behind is how long the oldest garbage had been collectable when the round began.
 	behind time.Duration
+	began  time.Time
 	// sawWrites is when a step last ran beside other writes.
 	sawWrites time.Time
 }
@@ -19,6 +20,10 @@ const (
 	hurriedShare = 0.2
 	// flatOutBehind is how far behind collection takes all the time it can.
 	flatOutBehind = 10 * time.Minute
+	// A round that drags on takes all the time that it can after this long, or
+	// each would leave the next more garbage than it found.
+	flatOutAfter        = time.Minute
+	hurriedFlatOutAfter = 10 * time.Second
 	// busyFor is how long the store counts as busy after a write.
 	busyFor = 20 * time.Millisecond
 )
@@ -30,11 +35,11 @@ func (p *pacer) rest(worked time.Duration, sawWrites, hurried bool) time.Duratio
 	} else if time.Since(p.sawWrites) > busyFor {
 		return 0
 	}
-	share := baseShare
+	share, flatOut := baseShare, flatOutAfter
 	if hurried {
-		share = hurriedShare
+		share, flatOut = hurriedShare, hurriedFlatOutAfter
 	}
-	share = min(share+max(p.behind.Seconds(), 0)/flatOutBehind.Seconds(), 1)
+	share = min(share+max(p.behind.Seconds(), 0)/flatOutBehind.Seconds()+time.Since(p.began).Seconds()/flatOut.Seconds(), 1)
 	return time.Duration(float64(worked) * (1/share - 1))
 }
 

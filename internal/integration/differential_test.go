@@ -62,7 +62,8 @@ type answer struct {
 func newWorld(t *testing.T, memory int64) *world {
 	w := &world{T: t}
 	var err error
-	w.Engine, err = engine.Open(engine.Config{Dir: "db", FS: vfs.NewMem(), Memory: 4 << 20})
+	// Wrapped, so that tables are laid out as on a real disk.
+	w.Engine, err = engine.Open(engine.Config{Dir: "db", FS: struct{ vfs.FS }{vfs.NewMem()}, Memory: 4 << 20})
 	must(t, err)
 	w.Oracle = tso.NewOracle(0, func(tso.Timestamp) error { return nil }, time.Now)
 	w.Holds, err = gc.LoadHolds(w.Engine, time.Nanosecond, w.Oracle.Next)

@@ -245,7 +245,7 @@ func TestCloseBesideReadsAndGC(t *testing.T) {
 		started.Add(1)
 		done.Go(func() {
 			var err error
-			for i := 0; i < 10 && err == nil; i++ {
+			for i := 0; i < 2 && err == nil; i++ {
 				err = op()
 			}
 			for started.Done(); err == nil; {

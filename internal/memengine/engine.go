@@ -23,6 +23,8 @@ package memengine
 
 import (
 	"hash/maphash"
+	"math/bits"
+	"sync"
 	"sync/atomic"
 
 	"github.com/perkv/perkv/internal/codec"
@@ -54,10 +56,17 @@ type Engine struct {
 // New returns an empty engine that takes up to budget bytes as it needs them.
 // now must be above every write record on disk.
 func New(budget int64, now tso.Timestamp) *Engine {
-	// The indexes get a sixteenth. They are on the Go heap, where they cost double.
+	// The indexes get up to an eighth.
+	slots := 1 << (bits.Len64(uint64(min(max(budget/8/shardCount/8, 1), 1<<28))) - 1)
 	e := &Engine{seed: maphash.MakeSeed(), memory: newPool(budget - budget/8), stripes: new([stripeCount]atomic.Uint64)}
+	indexes := sync.OnceValue(func() []uint64 { return e.memory.words(shardCount * slots) })
 	for i := range e.shards {
-		e.shards[i].init(e, budget/16/shardCount)
+		e.shards[i].init(e, slots, func() []uint64 {
+			if all := indexes(); all != nil {
+				return all[i*slots : (i+1)*slots]
+			}
+			return nil
+		})
 	}
 	e.ranges.init(e)
 	e.floor.Store(uint64(now))

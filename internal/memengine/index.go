@@ -1,5 +1,7 @@
 package memengine
 
+import "slices"
+
 // An index maps a key's tag to the position of its newest row. Two keys with
 // one tag displace each other, which a cache can afford.
 //
@@ -9,9 +11,14 @@ type index struct {
 	slots    []uint64 // zero is empty, as no tag is zero
 	count    int
 	maxSlots int
+	// large returns maxSlots slots outside the Go heap, or nil. A small table does without.
+	large func() []uint64
 }
 
-const minSlots = 16
+const (
+	minSlots   = 16
+	largeSlots = 4096
+)
 
 func (x *index) mask() uint32 { return uint32(len(x.slots) - 1) }
 
@@ -49,7 +56,16 @@ func (x *index) set(tag, pos uint32) {
 
 func (x *index) grow() {
 	old := x.slots
-	x.slots = make([]uint64, 2*len(old))
+	var room []uint64
+	if 2*len(old) >= largeSlots {
+		room = x.large()
+	}
+	if room == nil {
+		x.slots = make([]uint64, 2*len(old))
+	} else {
+		old, x.slots = slices.Clone(old), room[:2*len(old)]
+		clear(x.slots)
+	}
 	for _, slot := range old {
 		if slot != 0 {
 			x.slots[x.probe(uint32(slot>>32))] = slot

@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 )
 
 const (
@@ -24,7 +25,7 @@ type blockID uint32
 type pool struct {
 	blockSize, capacity int
 	blockShift          uint8
-	// slabs has its full length from the start, so it is read without the lock.
+	// slabs has its full length from the start, so it is read without the lock. The last is for words.
 	slabs [][]byte
 	// clock ticks each time a block starts a new life. It is what "long unused" is measured in.
 	clock atomic.Uint64
@@ -39,7 +40,7 @@ type pool struct {
 func newPool(budget int64) *pool {
 	shift := bits.Len64(uint64(min(max(budget/shardCount/8, minBlock), maxBlock))) - 1
 	blocks := int(min(budget>>shift, maxBlocks))
-	return &pool{blockSize: 1 << shift, blockShift: uint8(shift), capacity: blocks, limit: blocks, slabs: make([][]byte, blocks/slabBlocks+1)}
+	return &pool{blockSize: 1 << shift, blockShift: uint8(shift), capacity: blocks, limit: blocks, slabs: make([][]byte, blocks/slabBlocks+2)}
 }
 
 // block returns all the bytes of a block that has been taken.
@@ -70,6 +71,19 @@ func (p *pool) take() (id blockID, ok bool) {
 	}
 	p.cut, p.taken = p.cut+1, p.taken+1
 	return blockID(p.cut - 1), true
+}
+
+// words maps memory for the indexes, which goes when the blocks do. It is nil if
+// the system refuses.
+func (p *pool) words(n int) []uint64 {
+	slab, err := mapSlab(8*n, true)
+	if err != nil {
+		return nil
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.slabs[len(p.slabs)-1] = slab
+	return unsafe.Slice((*uint64)(unsafe.Pointer(unsafe.SliceData(slab))), n)
 }
 
 func (p *pool) put(id blockID) {

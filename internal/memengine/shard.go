@@ -48,10 +48,10 @@ const (
 	gentleSweeps = 16
 )
 
-func (s *shard) init(e *Engine, indexBytes int64) {
+func (s *shard) init(e *Engine, maxSlots int, large func() []uint64) {
 	s.engine, s.memory, s.writes = e, e.memory, 1
 	s.shift = uint8(bits.TrailingZeros(uint(s.segmentSize() / unit)))
-	s.index = index{slots: make([]uint64, minSlots), maxSlots: int(min(indexBytes/8, 1<<30))}
+	s.index = index{slots: make([]uint64, minSlots), maxSlots: maxSlots, large: large}
 }
 
 func (s *shard) segmentSize() int { return s.memory.blockSize }

@@ -26,7 +26,7 @@ func (e Embedded) ReadTimestamp() (tso.Timestamp, error) {
 	if quiet := e.flights.quiet.Load(); quiet != 0 && e.Err() == nil {
 		return tso.Timestamp(quiet), nil
 	}
-	return e.oracle.Next()
+	return e.oracle.NextCoarse()
 }
 
 // Prewrite is [Store.Prewrite], after the gate.

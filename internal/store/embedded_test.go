@@ -227,7 +227,9 @@ func TestGateHoldsBackOthersInItsSpans(t *testing.T) {
 				return "", err
 			})
 		}
-		e.RaiseGate(owner, []span.Span{{Start: []byte("b"), End: []byte("m")}})
+		if err := e.RaiseGate(t.Context(), owner, []span.Span{{Start: []byte("b"), End: []byte("m")}}); err != nil {
+			t.Fatal(err)
+		}
 		must(t, errors.Join(commit("c", owner).failure(), commit("m", f.now()).failure(), lock("z", other).failure()))
 		held, victim := commit("d", f.now()), lock("e", other)
 		if held.finished() || victim.finished() {

@@ -104,6 +104,8 @@ type flights struct {
 	// quiet, while there are flights, is a timestamp that sees all that have
 	// landed and as few as possible of the rest. Otherwise it is zero.
 	quiet atomic.Uint64
+	// count spares readers the hashing when there are no flights.
+	count atomic.Int64
 }
 
 func slotOf(key []byte) uint32 { return uint32(maphash.Bytes(flightSeed, key) % flightSlots) }
@@ -129,6 +131,7 @@ func (t *flights) publish(keys [][]byte, stamp func() (tso.Timestamp, error)) (*
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.count.Add(1)
 	for i := range f.claims {
 		c := &f.claims[i]
 		if head := t.slots[c.slot].Load(); head != nil {
@@ -166,14 +169,6 @@ func (t *flights) land(f *flight, err error) {
 func (t *flights) withdraw(f *flight) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for i := len(f.claims) - 1; i >= 0; i-- {
-		c := &f.claims[i]
-		link := &t.slots[c.slot]
-		for link.Load() != c {
-			link = &link.Load().next
-		}
-		link.Store(c.next.Load())
-	}
 	if f.next != nil {
 		f.next.prev = f.prev
 	} else {
@@ -187,7 +182,17 @@ func (t *flights) withdraw(f *flight) {
 	if f.prev, f.next = nil, nil; f.proposal.Mods != nil {
 		t.landed = max(t.landed, tso.Timestamp(f.ts.Load()))
 	}
+	// First, or one reader could pass a claim and see the commit, and a later one start below it.
 	t.markQuiet()
+	for i := len(f.claims) - 1; i >= 0; i-- {
+		c := &f.claims[i]
+		link := &t.slots[c.slot]
+		for link.Load() != c {
+			link = &link.Load().next
+		}
+		link.Store(c.next.Load())
+	}
+	t.count.Add(-1)
 }
 
 func (t *flights) markQuiet() {
@@ -201,6 +206,9 @@ func (t *flights) markQuiet() {
 // awaitKey waits until every flight that could commit key at or below ts has
 // landed, or can be read through.
 func (t *flights) awaitKey(key []byte, ts tso.Timestamp) error {
+	if t.count.Load() == 0 {
+		return nil
+	}
 	for c := t.slots[slotOf(key)].Load(); c != nil; c = c.next.Load() {
 		f := c.flight
 		if !bytes.Equal(c.key, key) || t.stampOf(f) > ts {
@@ -243,6 +251,9 @@ func (t *flights) awaitSpan(in span.Span, ts tso.Timestamp) error {
 
 // find returns the claim of the key's newest ordered version at or below ts, or nil.
 func (t *flights) find(key []byte, ts tso.Timestamp) *claim {
+	if t.count.Load() == 0 {
+		return nil
+	}
 	for c := t.slots[slotOf(key)].Load(); c != nil; c = c.next.Load() {
 		if f := c.flight; bytes.Equal(c.key, key) && f.ordered.Load() && f.readable && c.record().TS <= ts {
 			return c

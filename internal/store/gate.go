@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -22,24 +23,67 @@ var gateQueue = []byte{}
 
 var errGated = errors.New("another transaction is scanning the range")
 
-// RaiseGate puts up the gate, or changes it. Every commit in the spans that it
-// does not stop is below any timestamp taken afterwards. Callers must take turns.
-func (e Embedded) RaiseGate(owner tso.Timestamp, spans []span.Span) {
+// RaiseGate waits its turn, and puts up the gate. Every commit in the spans that
+// the gate does not stop is below any timestamp taken afterwards.
+func (e Embedded) RaiseGate(ctx context.Context, owner tso.Timestamp, spans []span.Span) error {
 	e.gating.Lock()
+	if g := e.gate.Load(); g != nil {
+		w := newWaiter(owner, nil)
+		w.Request.raising = true
+		if err := e.awaitGateLocked(ctx, g, w); err != nil {
+			return err
+		}
+		e.gating.Lock()
+	}
 	defer e.gating.Unlock()
-	e.gate.Store(&gate{owner, spans})
-	e.waits.Favour(owner)
-	e.waits.SetHolders(gateQueue, []tso.Timestamp{owner})
+	e.setGateLocked(&gate{owner, spans})
+	return nil
 }
 
-// LowerGate lets through all who wait at the gate.
+// RenameGate is for an owner that has taken a new start timestamp.
+func (e Embedded) RenameGate(owner tso.Timestamp) {
+	e.gating.Lock()
+	defer e.gating.Unlock()
+	e.setGateLocked(&gate{owner, e.gate.Load().spans})
+}
+
+// WidenGate adds a key that the owner did not know it would need.
+func (e Embedded) WidenGate(key []byte) {
+	e.gating.Lock()
+	defer e.gating.Unlock()
+	g := e.gate.Load()
+	e.gate.Store(&gate{g.owner, span.Merge(append(slices.Clone(g.spans), span.Point(key).Clone()))})
+}
+
+func (s *Store) setGateLocked(g *gate) {
+	s.gate.Store(g)
+	s.waits.Favour(g.owner)
+	s.waits.SetHolders(gateQueue, []tso.Timestamp{g.owner})
+}
+
+// LowerGate lets through the writers that wait at the gate, and gives the next
+// turn to the oldest transaction that wants one.
 func (e Embedded) LowerGate() {
 	e.gating.Lock()
 	defer e.gating.Unlock()
 	e.gate.Store(nil)
 	e.waits.Favour(0)
+	var raisers []*waiter
 	for w := e.waits.Pop(gateQueue, anyWaiter); w != nil; w = e.waits.Pop(gateQueue, anyWaiter) {
-		w.Request.answer <- lockAnswer{}
+		if w.Request.raising {
+			raisers = append(raisers, w)
+		} else {
+			w.Request.answer <- lockAnswer{}
+		}
+	}
+	if len(raisers) == 0 {
+		return
+	}
+	next := raisers[0]
+	e.setGateLocked(&gate{owner: next.Txn})
+	next.Request.answer <- lockAnswer{}
+	for _, w := range raisers[1:] {
+		e.waits.Enqueue(gateQueue, []tso.Timestamp{next.Txn}, w)
 	}
 }
 
@@ -69,17 +113,23 @@ func (s *Store) passGate(ctx context.Context, txn tso.Timestamp, keys [][]byte, 
 		s.gating.Unlock()
 		return nil
 	}
-	w := newWaiter(txn, nil)
+	return s.awaitGateLocked(ctx, g, newWaiter(txn, nil))
+}
+
+// awaitGateLocked unlocks s.gating.
+func (s *Store) awaitGateLocked(ctx context.Context, g *gate, w *waiter) error {
 	s.waits.Enqueue(gateQueue, []tso.Timestamp{g.owner}, w)
 	s.gating.Unlock()
 	select {
 	case a := <-w.Request.answer:
 		return a.err
 	case <-ctx.Done():
-		s.waits.Leave(w)
-		return ctx.Err()
 	case <-s.stopped.Done():
-		s.waits.Leave(w)
-		return s.Err()
 	}
+	s.gating.Lock()
+	defer s.gating.Unlock()
+	if left, _ := s.waits.Leave(w); left {
+		return cmp.Or(ctx.Err(), s.Err())
+	}
+	return (<-w.Request.answer).err
 }

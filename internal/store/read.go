@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
@@ -135,8 +136,8 @@ func (s *Store) ReadFlushed(_ context.Context, req *FlushedRequest) (page mvcc.P
 	return page, cmp.Or(err, failure)
 }
 
-// ScanLocks returns, in key order, the first stored locks in a span that were
-// started at or below maxTS. A shared set is cut down to such holders.
+// ScanLocks returns, in key order, the first locks in a span that were started at
+// or below maxTS, those kept in memory too. A shared set is cut down to such holders.
 func (s *Store) ScanLocks(_ context.Context, in span.Span, maxTS tso.Timestamp, limit int) ([]mvcc.KeyLock, error) {
 	// A flight that started below maxTS may commit above it, so wait for all.
 	s.flights.observe(maxTS)
@@ -146,9 +147,9 @@ func (s *Store) ScanLocks(_ context.Context, in span.Span, maxTS tso.Timestamp, 
 	}
 	defer v.release()
 	var locks []mvcc.KeyLock
-	err = v.Locks(in, false, func(key []byte, entry *codec.LockEntry) bool {
+	add := func(key []byte, entry *codec.LockEntry) bool {
 		old := entry
-		for i := range entry.Holders {
+		for i := 0; entry != nil && i < len(entry.Holders); i++ {
 			if startTS := entry.Holders[i].StartTS; startTS > maxTS {
 				old = old.Without(startTS)
 			}
@@ -157,6 +158,14 @@ func (s *Store) ScanLocks(_ context.Context, in span.Span, maxTS tso.Timestamp, 
 			locks = append(locks, mvcc.KeyLock{Key: bytes.Clone(key), Entry: old})
 		}
 		return limit <= 0 || len(locks) < limit
-	})
+	}
+	err = v.Locks(in, false, add)
+	for _, key := range s.reserved.keys(in, func(*codec.LockEntry) bool { return true }) {
+		add(key, s.reserved.get(key))
+	}
+	slices.SortStableFunc(locks, func(a, b mvcc.KeyLock) int { return bytes.Compare(a.Key, b.Key) })
+	if locks = slices.CompactFunc(locks, func(a, b mvcc.KeyLock) bool { return bytes.Equal(a.Key, b.Key) }); limit > 0 {
+		locks = locks[:min(limit, len(locks))]
+	}
 	return locks, err
 }

@@ -48,7 +48,9 @@ type waiter = lockwait.Waiter[*lockWait]
 type lockWait struct {
 	req    *LockRequest // nil at the gate
 	shared bool
-	answer chan lockAnswer
+	// raising says that it waits at the gate for a turn of its own.
+	raising bool
+	answer  chan lockAnswer
 }
 
 type lockAnswer struct {

@@ -31,6 +31,8 @@ type Oracle struct {
 	last     atomic.Uint64 // Max once closed
 	lease    atomic.Pointer[lease]
 	renewing sync.Mutex
+	// recent says that last was set from the clock a moment ago.
+	recent atomic.Bool
 }
 
 // A lease is the right to issue timestamps up to a saved limit. It reads the
@@ -75,6 +77,22 @@ func (o *Oracle) Next() (Timestamp, error) {
 			return ts, nil
 		}
 	}
+}
+
+// coarseness is about how far a coarse timestamp can lag behind the clock.
+const coarseness = time.Millisecond
+
+// NextCoarse is Next, but reads the clock only now and then, since that would
+// cost a tenth of a read from memory.
+func (o *Oracle) NextCoarse() (Timestamp, error) {
+	if o.recent.Load() {
+		if last := o.last.Load(); Timestamp(last) < o.lease.Load().renewAt && o.last.CompareAndSwap(last, last+1) {
+			return Timestamp(last + 1), nil
+		}
+	} else if o.recent.CompareAndSwap(false, true) {
+		time.AfterFunc(coarseness, func() { o.recent.Store(false) })
+	}
+	return o.Next()
 }
 
 // renew replaces the lease. Until the old one is spent, one caller pays for

@@ -75,7 +75,9 @@ type Local interface {
 	CommitValidated(context.Context, *store.CommitRequest) (store.Ordered, error)
 	ReadTimestamp() (tso.Timestamp, error)
 	Sync() error
-	RaiseGate(owner tso.Timestamp, spans []span.Span)
+	RaiseGate(ctx context.Context, owner tso.Timestamp, spans []span.Span) error
+	RenameGate(owner tso.Timestamp)
+	WidenGate(key []byte)
 	LowerGate()
 }
 
@@ -114,14 +116,12 @@ type Client struct {
 	parallel    int
 	batchSize   int
 	scanLengths scanLengths
-	// gateTurn is held by the one transaction that may raise the gate.
-	gateTurn   chan struct{}
-	background sync.WaitGroup
+	background  sync.WaitGroup
 }
 
 // NewClient returns a client of s, which may be a [Local].
 func NewClient(s Store, limits Limits) *Client {
-	c := &Client{store: s, limits: limits, batchSize: wireBatch, parallel: wireParallel, gateTurn: make(chan struct{}, 1)}
+	c := &Client{store: s, limits: limits, batchSize: wireBatch, parallel: wireParallel}
 	if local, ok := s.(Local); ok {
 		// One batch at a time: they are large enough to want the same latches.
 		c.local, c.batchSize, c.parallel = local, localBatch, 1

@@ -182,7 +182,10 @@ func (t *Txn) commitFlushed() error {
 		// The transaction is committed whatever happens to this.
 		ctx, cancel := t.client.detach(t.ctx)
 		defer cancel()
-		_ = errors.Join(h.resolvePrewritten(ctx, t.commitTS), h.unlock(ctx, &w.buffer))
+		_ = h.resolvePrewritten(ctx, t.commitTS)
+		if t.client.local == nil {
+			_ = h.unlock(ctx, &w.buffer)
+		}
 	}
 	return err
 }

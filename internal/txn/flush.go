@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -97,12 +98,15 @@ func (h *holdings) startFlush(t *Txn, writes []mvcc.Mutation) error {
 	h.flush = f
 	p := t.prewriter()
 	go func() {
-		defer close(f.done)
-		defer cancel()
 		f.err = eachBatch(ctx, h.client, writes, func(ctx context.Context, batch []mvcc.Mutation) error {
 			_, err := p.send(ctx, req, batch)
 			return err
 		})
+		cancel()
+		// The transaction may not look for a long while, and the gate's owner may be waiting.
+		if close(f.done); f.err != nil && h.client.local != nil {
+			_ = h.release()
+		}
 	}()
 	return nil
 }
@@ -130,6 +134,19 @@ func (h *holdings) letReadersPush() error {
 	return nil
 }
 
+// undone returns why the holdings may have been given back from another
+// goroutine, or nil.
+func (h *holdings) undone() error {
+	if f := h.flush; f != nil {
+		select {
+		case <-f.done:
+			return cmp.Or(h.ctx.Err(), f.err)
+		default:
+		}
+	}
+	return h.ctx.Err()
+}
+
 // awaitFlush waits for the flush under way. Its failure ends the transaction.
 func (t *Txn) awaitFlush() error {
 	if !t.w.held.hasFlushed() {
@@ -152,9 +169,6 @@ func (t *Txn) flushed(key []byte) (value []byte, found bool, err error) {
 		return m.Value, true, nil
 	}
 	row, err := t.flushedSource(span.Point(key), false).peek()
-	if err == nil {
-		err = t.ctx.Err() // or else the locks may have been rolled back under the read
-	}
 	if row == nil || err != nil {
 		return nil, false, err
 	}

@@ -16,8 +16,8 @@ import (
 // holdings is what a transaction has in the store before it commits: pessimistic
 // locks, and prewritten ones.
 //
-// When the transaction's context ends they are given back from another
-// goroutine. So the transaction changes them only under mu, and that goroutine
+// When the transaction's context ends, or a flush fails, they are given back from
+// another goroutine. So the transaction changes them only under mu, and that goroutine
 // changes nothing but settled.
 type holdings struct {
 	client  *Client

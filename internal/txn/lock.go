@@ -108,7 +108,7 @@ func (t *Txn) lock(key []byte, mode lockMode) (*mvcc.LockResult, error) {
 func (h *holdings) acquire(t *Txn, key []byte, mode lockMode, asOf tso.Timestamp) (*mvcc.LockResult, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if err := h.ctx.Err(); err != nil {
+	if err := h.undone(); err != nil {
 		return nil, err
 	}
 	if _, sharing := h.locks[string(key)]; sharing {

@@ -59,6 +59,7 @@ func (p prewriter) clearLocal(ctx context.Context, l mvcc.KeyLock) error {
 	if !p.gated {
 		return lockConflict(l.Key, &l.Entry.Holders[0], p.startTS)
 	}
+	p.client.local.WidenGate(l.Key) // or its holder, once it has lost, could lock it again
 	_, err := p.wait(ctx, p.lockRequest(mvcc.LockKey{Key: l.Key}, p.startTS))
 	if err == nil {
 		err = p.client.store.Unlock(context.WithoutCancel(ctx), [][]byte{l.Key}, p.startTS, tso.Max)

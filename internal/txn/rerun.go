@@ -87,23 +87,7 @@ func (r *rerun) want(key string, shared bool) {
 
 // begin starts the rerun in t.
 func (r *rerun) begin(ctx context.Context, c *Client, t *Txn, opts Options) error {
-	gate := c.local != nil && len(r.gate) > 0
-	if gate {
-		// The turn comes before any lock, so that waiting for it is in no deadlock.
-		select {
-		case c.gateTurn <- struct{}{}:
-			r.raised = true
-		case <-ctx.Done():
-			t.w = nil
-			return ctx.Err()
-		}
-		if len(r.locks) == 0 {
-			// Unlocked writes are checked against the start timestamp, so that too must come after.
-			c.local.RaiseGate(0, r.gate)
-		}
-	}
 	if err := c.begin(ctx, t, opts, true); err != nil {
-		r.lowerGate(c)
 		return err
 	}
 	t.w.rerun = r
@@ -112,22 +96,30 @@ func (r *rerun) begin(ctx context.Context, c *Client, t *Txn, opts Options) erro
 			return err
 		}
 	}
-	if gate {
-		c.local.RaiseGate(t.startTS, r.gate)
-	}
-	if len(r.locks) == 0 {
-		return nil
+	if c.local != nil && len(r.gate) > 0 {
+		if err := c.local.RaiseGate(ctx, t.startTS, r.gate); err != nil {
+			return t.abort(err)
+		}
+		r.raised = true
 	}
 	readTS, err := c.now(ctx)
+	if err != nil {
+		return err
+	}
+	if len(r.locks) == 0 {
+		// Unlocked writes are checked against the start timestamp, so that too comes after the gate.
+		if t.startTS = readTS; r.raised {
+			c.local.RenameGate(readTS)
+		}
+	}
 	t.snap = *t.snapshotAt(readTS)
-	return err
+	return nil
 }
 
 func (r *rerun) lowerGate(c *Client) {
 	if r.gated() {
 		r.raised = false
 		c.local.LowerGate()
-		<-c.gateTurn
 	}
 }
 

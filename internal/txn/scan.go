@@ -124,9 +124,13 @@ func (t *Txn) layers(r Range, buffer *[]mvcc.Row) (layers []*source, done func()
 
 func (t *Txn) flushedSource(in span.Span, reverse bool) *source {
 	return t.regionSource(in, reverse, func(in span.Span, limit int) (mvcc.Page, error) {
-		return t.client.store.ReadFlushed(t.ctx, &store.FlushedRequest{
+		page, err := t.client.store.ReadFlushed(t.ctx, &store.FlushedRequest{
 			StartTS: t.startTS, Span: in, Reverse: reverse, Limit: limit, MaxBytes: maxPageBytes,
 		})
+		if cause := t.w.held.undone(); cause != nil {
+			return mvcc.Page{}, t.abort(cause) // the locks may have gone under the read
+		}
+		return page, err
 	})
 }
 
