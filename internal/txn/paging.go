@@ -55,6 +55,7 @@ type source struct {
 	reverse bool
 	rest    span.Span
 	limit   int // of the next page, or zero for the usual
+	asked   int // rows, over all pages so far
 	rows    []mvcc.Row
 }
 
@@ -65,7 +66,9 @@ func (s *source) peek() (*mvcc.Row, error) {
 			return nil, nil
 		}
 		limit := cmp.Or(s.limit, usualPageRows)
-		s.limit = min(max(6*limit, usualPageRows), maxPageRows)
+		// Growing by half keeps the rows read for nothing to a fraction of those used.
+		s.asked += limit
+		s.limit = min(s.asked/2+2*usualPageRows, maxPageRows)
 		page, covered, err := s.fetch(s.rest, limit)
 		if err != nil {
 			return nil, notCommitted(err)
