@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/perkv/perkv/internal/mvcc"
@@ -25,7 +24,7 @@ type holdings struct {
 	startTS tso.Timestamp
 	began   time.Time
 
-	mu      sync.Mutex
+	mu      waitMutex
 	primary []byte
 	locks   map[string]heldLock
 	// forUpdateTS is the greatest of those of the locks.
@@ -51,7 +50,7 @@ type heldLock struct {
 
 func (t *Txn) holdings() *holdings {
 	if t.w.held == nil {
-		h := &holdings{client: t.client, ctx: t.ctx, startTS: t.startTS, began: t.w.began}
+		h := &holdings{mu: make(waitMutex, 1), client: t.client, ctx: t.ctx, startTS: t.startTS, began: t.w.began}
 		t.w.held = h
 		if t.client.local == nil {
 			t.snap.pass(t.startTS)
@@ -189,3 +188,10 @@ func (t *Txn) release() (err error) {
 	t.lowerGate()
 	return err
 }
+
+// A waitMutex may be held across a wait for a lock. Blocking on a sync.Mutex
+// would stop a synctest clock, and with it the transaction that is waited for.
+type waitMutex chan struct{}
+
+func (m waitMutex) Lock()   { m <- struct{}{} }
+func (m waitMutex) Unlock() { <-m }
