@@ -27,7 +27,7 @@ func (e *Engine) Admit(adds int) error {
 		return err
 	}
 	if cause := e.backlog.failure.Load(); cause != nil && e.backlogged() {
-		return fmt.Errorf("writes are stopped because compactions fail: %w", classify(*cause))
+		return fmt.Errorf("writes are stopped because compactions fail: %w", e.classify(*cause))
 	}
 	return e.space.take(uint64(adds))
 }

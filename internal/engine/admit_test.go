@@ -13,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/tso"
 )
@@ -124,5 +125,28 @@ func TestBackgroundFailureEndsHealthy(t *testing.T) {
 	addTable(t, e, 1)
 	if err := context.Cause(e.Healthy()); !errors.Is(err, errorfs.ErrInjected) {
 		t.Fatalf("got %v, want the cause", err)
+	}
+}
+
+// Pebble believes that it wrote the tables that were dropped, and then misses them.
+func TestReadOfDroppedTableGivesTheFailure(t *testing.T) {
+	errDisk := errors.New("the disk has failed")
+	e := open(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpCreate && strings.HasSuffix(op.Path, ".sst") {
+			return errDisk
+		}
+		return nil
+	})))
+	defer e.Close()
+	addTable(t, e, 1)
+
+	// As a reader that was let in just before the failure.
+	e.inUse.RLock()
+	points, err := e.db.NewIter(nil)
+	noErr(t, err)
+	snap := Snapshot{engine: e, points: points}
+	defer snap.Release()
+	if _, _, err := snap.Get(codec.FamilyWrite, []byte("a"), 1); !errors.Is(err, errDisk) || errors.Is(err, errs.ErrCorrupt) {
+		t.Fatalf("the read gave %v", err)
 	}
 }

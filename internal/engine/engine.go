@@ -90,7 +90,7 @@ func Open(cfg Config) (*Engine, error) {
 		if e.db != nil {
 			_ = e.db.Close() // the first error is the cause
 		}
-		return nil, errors.Join(classify(err), dir.lock.Close())
+		return nil, errors.Join(e.classify(err), dir.lock.Close())
 	}
 	return e, nil
 }
@@ -140,9 +140,15 @@ func isLostFile(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || err != nil && strings.Contains(err.Error(), "object size mismatch")
 }
 
-// classify marks Pebble's reports of damaged files as ours.
-func classify(err error) error {
-	if err != nil && pebble.IsCorruptionError(err) {
+// classify marks Pebble's reports of damaged files as ours. Once the disk has
+// failed they mean nothing: Pebble is missing the files that were dropped.
+func (e *Engine) classify(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case e.Err() != nil:
+		return e.Err()
+	case pebble.IsCorruptionError(err):
 		return fmt.Errorf("%w: %w", errs.ErrCorrupt, err)
 	}
 	return err

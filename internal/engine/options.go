@@ -51,7 +51,9 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 			},
 			// By default this ends the process. The read that found it gets an error.
 			DataCorruption: func(info pebble.DataCorruptionInfo) {
-				cfg.Logger.Error("damaged file", "path", info.Path, "error", info.Details)
+				if e.Err() == nil {
+					cfg.Logger.Error("damaged file", "path", info.Path, "error", info.Details)
+				}
 			},
 		},
 	}

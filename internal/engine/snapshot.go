@@ -58,11 +58,11 @@ func (s *Snapshot) Seek(f codec.Family, key []byte, ts tso.Timestamp) (at tso.Ti
 	}
 	s.key = appendKey(s.key[:0], f, key, ts)
 	if !s.points.SeekPrefixGE(s.key) {
-		return 0, nil, false, classify(s.points.Error())
+		return 0, nil, false, s.engine.classify(s.points.Error())
 	}
 	_, at = splitKey(s.points.Key())
 	value, err = s.points.ValueAndErr()
-	return at, value, err == nil, classify(err)
+	return at, value, err == nil, s.engine.classify(err)
 }
 
 // Get returns the key's entry at exactly ts, which is zero in a family without
@@ -81,10 +81,10 @@ func (s *Snapshot) NextValue(key []byte, startTS tso.Timestamp, reverse bool) (v
 	}
 	s.key = appendKey(s.key[:0], codec.FamilyDefault, key, startTS)
 	if !moveTo(s.values, s.key, reverse) {
-		return nil, false, classify(s.values.Error())
+		return nil, false, s.engine.classify(s.values.Error())
 	}
 	value, err = s.values.ValueAndErr()
-	return value, err == nil, classify(err)
+	return value, err == nil, s.engine.classify(err)
 }
 
 // History visits a key's write records at or below ts, newest first. Its visitor
@@ -96,7 +96,7 @@ func (s *Snapshot) History(key []byte, ts tso.Timestamp, visit Visitor) error {
 			_, at = splitKey(s.points.Key())
 			record, err = s.points.ValueAndErr()
 		}
-		err = classify(err)
+		err = s.engine.classify(err)
 	}
 	return err
 }
@@ -148,5 +148,5 @@ func (s *Snapshot) walk(f codec.Family, in span.Span, visit Visitor, run func(*c
 	}
 	c := cursor{Iterator: it, visit: visit}
 	run(&c)
-	return classify(cmp.Or(c.err, it.Close()))
+	return s.engine.classify(cmp.Or(c.err, it.Close()))
 }

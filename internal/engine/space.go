@@ -27,7 +27,7 @@ func (e *Engine) FamilyUsage(f codec.Family) (int64, error) {
 	}
 	defer e.inUse.RUnlock()
 	n, err := e.db.EstimateDiskUsage(bounds(f, span.Span{}))
-	return int64(n), classify(err)
+	return int64(n), e.classify(err)
 }
 
 // Compact gives the space of all that has been deleted back to the file system.
@@ -43,7 +43,7 @@ func (e *Engine) Compact(ctx context.Context) error {
 	err := e.db.Compact(ctx, []byte{byte(codec.FamilyLocal)}, []byte{byte(codec.FamilyWrite) + 1}, false)
 	// Files go in the background, unless a long read keeps them.
 	e.awaitMetrics(ctx, func(m *pebble.Metrics) bool { return m.Table.ObsoleteCount+m.Table.ZombieCount == 0 })
-	return cmp.Or(e.Err(), classify(err), ctx.Err())
+	return cmp.Or(e.Err(), e.classify(err), ctx.Err())
 }
 
 // WorthCompacting reports whether a good share of the files is deleted data, so
