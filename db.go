@@ -9,6 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/perkv/perkv/internal/backend"
 	"github.com/perkv/perkv/internal/node"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/txn"
@@ -16,10 +17,18 @@ import (
 
 // A DB is an open database. It is safe for concurrent use.
 type DB struct {
-	node     *node.Node
 	client   *txn.Client
+	backend  backend.Backend
 	readOnly bool
 	close    func() error
+}
+
+func newDB(client *txn.Client, b backend.Backend, readOnly bool) *DB {
+	return &DB{client: client, backend: b, readOnly: readOnly, close: sync.OnceValue(b.Close)}
+}
+
+func init() {
+	backend.NewDB = func(client *txn.Client, b backend.Backend, readOnly bool) any { return newDB(client, b, readOnly) }
 }
 
 // Open opens the database in dir, and creates it if dir is missing or empty. It
@@ -43,7 +52,10 @@ func open(cfg node.Config, opts *Options) (*DB, error) {
 		return nil, err
 	}
 	cfg.ReadOnly, cfg.Retention, cfg.Logger = opts.ReadOnly, opts.Retention, opts.Logger
-	cfg.MemoryLimit = cmp.Or(opts.MemoryLimit, defaultMemoryLimit)
+	var err error
+	if cfg.MemoryLimit, err = node.CheckMemoryLimit(opts.MemoryLimit); err != nil {
+		return nil, err
+	}
 	n, err := node.Open(cfg)
 	if err != nil {
 		return nil, err
@@ -57,12 +69,12 @@ func open(cfg node.Config, opts *Options) (*DB, error) {
 		}
 		n.StartGC(client.Recover)
 	}
-	return &DB{node: n, client: client, readOnly: opts.ReadOnly, close: sync.OnceValue(n.Close)}, nil
+	return newDB(client, backend.Local{Node: n}, opts.ReadOnly), nil
 }
 
 // writable returns why the DB cannot be changed, or nil.
 func (db *DB) writable(ctx context.Context) error {
-	if err := cmp.Or(ctx.Err(), db.node.Store.Err()); err != nil || !db.readOnly {
+	if err := cmp.Or(ctx.Err(), db.backend.Err()); err != nil || !db.readOnly {
 		return err
 	}
 	return fmt.Errorf("database is %w", ErrReadOnly)

@@ -12,7 +12,7 @@ func (db *DB) GC(ctx context.Context) error {
 	if err := db.writable(ctx); err != nil {
 		return err
 	}
-	return db.node.GC.Collect(ctx)
+	return db.backend.Collect(ctx)
 }
 
 // Hold keeps the data as of ts readable with [AsOf] for the next ttl, whatever
@@ -22,7 +22,7 @@ func (db *DB) Hold(ctx context.Context, name string, ts Timestamp, ttl time.Dura
 	if err := db.writable(ctx); err != nil {
 		return err
 	}
-	return db.node.Holds.Hold(name, ts.internal(), ttl)
+	return db.backend.Hold(ctx, name, ts.internal(), ttl)
 }
 
 // ReleaseHold ends a hold early. It is harmless if there is none.
@@ -30,5 +30,5 @@ func (db *DB) ReleaseHold(ctx context.Context, name string) error {
 	if err := db.writable(ctx); err != nil {
 		return err
 	}
-	return db.node.Holds.Drop(name)
+	return db.backend.ReleaseHold(ctx, name)
 }

@@ -6,7 +6,7 @@ import (
 	"context"
 	"iter"
 
-	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/backend"
 	"github.com/perkv/perkv/internal/mvcc"
 )
 
@@ -21,7 +21,13 @@ type Version struct {
 // read. An error comes last, with an empty version.
 func (db *DB) History(ctx context.Context, key []byte) iter.Seq2[Version, error] {
 	return func(yield func(Version, error) bool) {
-		if err := db.history(ctx, key, yield); err != nil {
+		err := checkKey(ctx, key)
+		if err == nil {
+			err = db.backend.History(ctx, bytes.Clone(key), func(v backend.Version) bool {
+				return yield(Version{Timestamp(v.CommitTS), v.Value, v.Deleted}, nil)
+			})
+		}
+		if err != nil {
 			yield(Version{}, err)
 		}
 	}
@@ -34,37 +40,3 @@ func checkKey(ctx context.Context, key []byte) error {
 	return cmp.Or(ctx.Err(), mvcc.CheckSize(key, nil))
 }
 
-func (db *DB) history(ctx context.Context, key []byte, yield func(Version, error) bool) error {
-	const pageRows, pageBytes = 256, 1 << 20
-	if err := checkKey(ctx, key); err != nil {
-		return err
-	}
-	pin, oldest, err := db.node.Holds.EnterOldest(ctx)
-	if err != nil {
-		return err
-	}
-	defer pin.Release()
-	ts, err := db.node.Oracle.Next()
-	if err != nil {
-		return err
-	}
-	key = bytes.Clone(key)
-	for {
-		page, err := db.node.Store.History(ctx, key, ts, pageRows, pageBytes)
-		if err := cmp.Or(ctx.Err(), err); err != nil || len(page) == 0 {
-			return err
-		}
-		for _, v := range page {
-			version := Version{CommitTS: Timestamp(v.CommitTS), Value: v.Short, Deleted: v.Kind == codec.KindDelete}
-			if v.Long != nil {
-				version.Value = v.Long
-			}
-			// The first version at or below oldest is the last that can be seen, if it has a value.
-			last := v.CommitTS <= oldest
-			if last && version.Deleted || !yield(version, nil) || last {
-				return nil
-			}
-			ts = v.CommitTS - 1
-		}
-	}
-}

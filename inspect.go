@@ -53,7 +53,7 @@ func (db *DB) Inspect(ctx context.Context, key []byte) (Records, error) {
 	if err := checkKey(ctx, key); err != nil {
 		return Records{}, err
 	}
-	stored, err := db.node.Store.Inspect(ctx, key)
+	stored, err := db.backend.Inspect(ctx, key)
 	if err != nil {
 		return Records{}, err
 	}

@@ -26,15 +26,8 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-const (
-	defaultMemoryLimit = 1 << 30
-	minMemoryLimit     = 8 << 20
-)
-
 func (o *Options) check() error {
 	switch {
-	case o.MemoryLimit != 0 && o.MemoryLimit < minMemoryLimit:
-		return fmt.Errorf("memory limit of %d bytes is below the minimum of %d", o.MemoryLimit, minMemoryLimit)
 	case o.Retention < 0:
 		return fmt.Errorf("retention of %v is negative", o.Retention)
 	case o.InMemory && o.ReadOnly:

@@ -1,8 +1,12 @@
 package perkv
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
-// Stats is a look at the inside of a DB. Counts are since it was opened.
+// Stats is a look at the inside of a DB. Counts are since it was opened, or its
+// server started.
 type Stats struct {
 	// DiskBytes is about what the directory takes.
 	DiskBytes int64
@@ -19,18 +23,32 @@ type Stats struct {
 	GCCompacting bool
 }
 
-// Stats returns the DB's figures at this moment.
+// Stats returns the DB's figures at this moment. They are zero if the DB is
+// closed, or its server does not answer; [DB.Status] says why.
 func (db *DB) Stats() Stats {
-	n := db.node
-	memory := n.Store.Memory()
-	s := Stats{
-		HotKeyBytes: memory.Points, HotRangeBytes: memory.Pages,
-		Retention: n.Holds.Retention(), SafePoint: Timestamp(n.Holds.SafePoint()),
+	status, _ := db.Status(context.Background())
+	return status.Stats
+}
+
+// Status says where a DB's data is, and how it is doing.
+type Status struct {
+	// Nodes are the addresses of the servers. A directory has none.
+	Nodes   []string
+	Regions int
+	// MinReplicas is the fewest live copies that any of the data has.
+	MinReplicas int
+	Stats
+}
+
+// Status asks a DB, or its server, how it is.
+func (db *DB) Status(ctx context.Context) (Status, error) {
+	s, err := db.backend.Status(ctx)
+	if err != nil {
+		return Status{}, err
 	}
-	s.DiskBytes, _ = n.Engine.DiskUsage() // zero once the DB is closed
-	if n.GC != nil {
-		gc := n.GC.Stats()
-		s.GCVisited, s.GCRemoved, s.GCCompacting = gc.Visited, gc.Removed, gc.Compacting
-	}
-	return s
+	return Status{s.Nodes, s.Regions, s.MinReplicas, Stats{
+		DiskBytes: s.DiskBytes, HotKeyBytes: s.Memory.Points, HotRangeBytes: s.Memory.Pages,
+		Retention: s.Retention, SafePoint: Timestamp(s.SafePoint),
+		GCVisited: s.GC.Visited, GCRemoved: s.GC.Removed, GCCompacting: s.GC.Compacting,
+	}}, nil
 }

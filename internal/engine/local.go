@@ -22,6 +22,8 @@ const (
 	TimestampLimit Setting = "timestamp-limit"
 	// SafePoint is the timestamp below which history may have been collected.
 	SafePoint Setting = "safe-point"
+	// ClusterID tells this directory's server from all others, once it has had one.
+	ClusterID Setting = "cluster-id"
 	// Retention is how long history stays readable, in nanoseconds.
 	Retention Setting = "retention"
 )

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"time"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
 )
 
 // DiskUsage returns about how many bytes the directory's files take.
@@ -20,13 +22,13 @@ func (e *Engine) DiskUsage() (int64, error) {
 	return int64(e.db.Metrics().DiskSpaceUsage()), nil
 }
 
-// FamilyUsage returns about how many bytes a family takes in the table files.
-func (e *Engine) FamilyUsage(f codec.Family) (int64, error) {
+// FamilyUsage returns about how many bytes a span of a family takes in the table files.
+func (e *Engine) FamilyUsage(f codec.Family, in span.Span) (int64, error) {
 	if err := e.enter(); err != nil {
 		return 0, err
 	}
 	defer e.inUse.RUnlock()
-	n, err := e.db.EstimateDiskUsage(bounds(f, span.Span{}))
+	n, err := e.db.EstimateDiskUsage(bounds(f, in))
 	return int64(n), e.classify(err)
 }
 
@@ -78,4 +80,38 @@ func (e *Engine) awaitMetrics(ctx context.Context, done func(*pebble.Metrics) bo
 		}
 		time.Sleep(wait)
 	}
+}
+
+// Measure returns about how many bytes a span takes in the table files.
+func (e *Engine) Measure(in span.Span) (int64, error) {
+	records, errRecords := e.FamilyUsage(codec.FamilyWrite, in)
+	values, errValues := e.FamilyUsage(codec.FamilyDefault, in)
+	return records + values, cmp.Or(errRecords, errValues)
+}
+
+// Middle returns a key with about half of a span's bytes below it, or nil if the
+// span cannot be divided. It reads the span's records once.
+func (e *Engine) Middle(ctx context.Context, in span.Span) ([]byte, error) {
+	total, err := e.Measure(in)
+	if err != nil {
+		return nil, err
+	}
+	snap := e.Snapshot()
+	defer snap.Release()
+	// Asking where a key lies costs as much as reading some thousands of records.
+	var middle []byte
+	var failure error
+	skip, stride := 0, 1
+	err = snap.Newest(in, false, tso.Max, func(key []byte, _ tso.Timestamp, _ []byte) bool {
+		if skip++; skip <= stride {
+			return true
+		}
+		skip, stride = 1, min(stride+stride/8+1, 4096)
+		var below int64
+		if below, failure = e.Measure(span.Span{Start: in.Start, End: key}); below >= total/2 {
+			middle = bytes.Clone(key)
+		}
+		return middle == nil && failure == nil && ctx.Err() == nil
+	})
+	return middle, cmp.Or(err, failure, ctx.Err())
 }

@@ -53,9 +53,11 @@ type Collector struct {
 	stop    context.CancelCauseFunc
 	loop    sync.WaitGroup
 
+	storing sync.Mutex
+	stored tso.Timestamp // the safe point on disk
+
 	// turn is held for a round, and guards what follows it.
 	turn   chan struct{}
-	stored tso.Timestamp // the safe point on disk
 	// unreclaimed counts the records removed since the files were last looked at.
 	unreclaimed int64
 	looked      time.Time
@@ -172,13 +174,9 @@ func (c *Collector) collect(ctx context.Context, force bool) error {
 	if err != nil || safePoint < max(atLeast, 1) {
 		return err
 	}
-	if safePoint > c.stored {
-		if err := c.Engine.SetSetting(engine.SafePoint, uint64(safePoint)); err != nil {
-			return err
-		}
-		c.stored = safePoint
+	if err := c.enforce(safePoint); err != nil {
+		return err
 	}
-	c.Store.RaiseSafePoint(safePoint)
 	// A transaction that started at the safe point may still write, and its
 	// Rollback record, which lies there too, must stay to refuse it.
 	upTo := safePoint - 1
@@ -187,6 +185,32 @@ func (c *Collector) collect(ctx context.Context, force bool) error {
 	}
 	r := round{Collector: c, ctx: ctx, safePoint: upTo, pacer: pacer{began: time.Now(), behind: upTo.Time().Sub(cmp.Or(oldest, upTo).Time())}}
 	return r.run()
+}
+
+// enforce stores a safe point, and has the store refuse what is below it.
+func (c *Collector) enforce(safePoint tso.Timestamp) error {
+	c.storing.Lock()
+	defer c.storing.Unlock()
+	if safePoint > c.stored {
+		if err := c.Engine.SetSetting(engine.SafePoint, uint64(safePoint)); err != nil {
+			return err
+		}
+		c.stored = safePoint
+	}
+	c.Store.RaiseSafePoint(safePoint)
+	return nil
+}
+
+// Advance is for a client that runs its own GC. It raises the safe point to ts,
+// whatever the retention, or as far as the holds allow, and returns it. The
+// next round does the collecting.
+func (c *Collector) Advance(ts tso.Timestamp) (tso.Timestamp, error) {
+	c.Holds.request(ts)
+	safePoint, err := c.Holds.advance(0)
+	if err != nil {
+		return 0, err
+	}
+	return safePoint, c.enforce(safePoint)
 }
 
 // A round collects at one safe point.
@@ -202,7 +226,7 @@ type round struct {
 const sweepBytes = 2 << 10
 
 func (r *round) run() error {
-	size, err := r.Engine.FamilyUsage(codec.FamilyWrite)
+	size, err := r.Engine.FamilyUsage(codec.FamilyWrite, span.Span{})
 	if err != nil {
 		return err
 	}

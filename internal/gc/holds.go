@@ -6,10 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"runtime"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/perkv/perkv/internal/engine"
@@ -20,9 +17,7 @@ import (
 // Holds works out the safe point: now, less the retention, or the oldest
 // timestamp that someone still needs. It is safe for concurrent use.
 type Holds struct {
-	// slots are for transactions that a closure bounds, which are too many and
-	// too short to go through a mutex.
-	slots [slotCount]slot
+	Pins
 
 	engine    *engine.Engine
 	retention time.Duration
@@ -31,41 +26,12 @@ type Holds struct {
 
 	mu        sync.Mutex
 	safePoint tso.Timestamp
-	others    map[*Pin]struct{}
+	// requested is how far a client that runs its own GC has asked for.
+	requested tso.Timestamp
 	named     map[string]namedHold
 }
 
-const slotCount = 256
-
-type slot struct {
-	Pin
-	_ [32]byte
-}
-
-// A Pin holds the safe point at or below one transaction's snapshot.
-type Pin struct {
-	ts    atomic.Uint64 // zero in a free slot
-	holds *Holds        // nil in a slot
-	ctx   context.Context
-}
-
-// pending marks a pin whose transaction is about to take its timestamp.
-const pending = 1
-
 type namedHold struct{ ts, expires tso.Timestamp }
-
-// Enter returns a pin, which must be Set to a timestamp taken afterwards, or
-// released. If the caller might never release it, it lapses when ctx ends.
-func (h *Holds) Enter(ctx context.Context, brief bool) *Pin {
-	for tries := 0; brief && tries < 4; tries++ {
-		if p := &h.slots[rand.Uint32()%slotCount].Pin; p.ts.CompareAndSwap(0, pending) {
-			return p
-		}
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.addLocked(ctx, pending)
-}
 
 // EnterAt returns a pin at a past timestamp, or errs.ErrSnapshotTooOld.
 func (h *Holds) EnterAt(ctx context.Context, ts tso.Timestamp) (*Pin, error) {
@@ -74,7 +40,7 @@ func (h *Holds) EnterAt(ctx context.Context, ts tso.Timestamp) (*Pin, error) {
 	if err := h.checkLocked(ts); err != nil {
 		return nil, err
 	}
-	return h.addLocked(ctx, max(ts, pending+1)), nil
+	return h.At(ctx, ts), nil
 }
 
 // EnterOldest returns a pin at the oldest timestamp that can still be read.
@@ -85,40 +51,7 @@ func (h *Holds) EnterOldest(ctx context.Context) (*Pin, tso.Timestamp, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	return h.addLocked(ctx, max(oldest, pending+1)), oldest, nil
-}
-
-func (h *Holds) addLocked(ctx context.Context, ts tso.Timestamp) *Pin {
-	p := &Pin{holds: h, ctx: ctx}
-	p.Set(ts)
-	h.others[p] = struct{}{}
-	return p
-}
-
-// Set fixes the pin's timestamp.
-func (p *Pin) Set(ts tso.Timestamp) { p.ts.Store(uint64(ts)) }
-
-// Release ends the pin. It must be called at most once.
-func (p *Pin) Release() {
-	if p.ts.Store(0); p.holds != nil {
-		p.holds.mu.Lock()
-		defer p.holds.mu.Unlock()
-		delete(p.holds.others, p)
-	}
-}
-
-// settled waits out the instant between Enter and Set.
-func (p *Pin) settled() tso.Timestamp {
-	for {
-		switch ts := p.ts.Load(); ts {
-		case pending:
-			runtime.Gosched()
-		case 0:
-			return tso.Max
-		default:
-			return tso.Timestamp(ts)
-		}
-	}
+	return h.At(ctx, oldest), oldest, nil
 }
 
 // oldestLocked returns where the safe point could be now. It reads the clock
@@ -128,21 +61,7 @@ func (h *Holds) oldestLocked() (tso.Timestamp, error) {
 	if err != nil {
 		return 0, err
 	}
-	oldest := now.Sub(h.retention)
-	// Twice, because a reader may start in the past, just below a commit that is
-	// under way. If the first pass misses both, the second finds the reader.
-	for range 2 {
-		for i := range h.slots {
-			oldest = min(oldest, h.slots[i].settled())
-		}
-		for p := range h.others {
-			if p.ctx.Err() != nil {
-				delete(h.others, p)
-			} else {
-				oldest = min(oldest, p.settled())
-			}
-		}
-	}
+	oldest := h.Oldest(max(now.Sub(h.retention), h.requested))
 	for _, hold := range h.named {
 		if hold.expires > now {
 			oldest = min(oldest, hold.ts)
@@ -153,7 +72,7 @@ func (h *Holds) oldestLocked() (tso.Timestamp, error) {
 
 func (h *Holds) checkLocked(ts tso.Timestamp) error {
 	// The usual case needs no look at who holds what.
-	if now, err := h.now(); err != nil || ts >= max(now.Sub(h.retention), h.safePoint) {
+	if now, err := h.now(); err != nil || ts >= max(now.Sub(h.retention), h.requested, h.safePoint) {
 		return err
 	}
 	oldest, err := h.oldestLocked()
@@ -174,6 +93,23 @@ func (h *Holds) advance(atLeast tso.Timestamp) (tso.Timestamp, error) {
 		h.safePoint = oldest
 	}
 	return h.safePoint, err
+}
+
+// Limit returns the lowest of ts and all that is held, or where history already
+// ends if that is later.
+func (h *Holds) Limit(ts tso.Timestamp) (tso.Timestamp, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	defer func(before tso.Timestamp) { h.requested = before }(h.requested)
+	h.requested = max(h.requested, ts)
+	return h.oldestLocked()
+}
+
+// request lets history below ts go, whatever the retention.
+func (h *Holds) request(ts tso.Timestamp) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.requested = max(h.requested, ts)
 }
 
 // SafePoint returns the timestamp below which history may have been collected.
@@ -253,7 +189,7 @@ func LoadHolds(e *engine.Engine, retention time.Duration, now func() (tso.Timest
 		return nil, err
 	}
 	h := &Holds{
-		engine: e, now: now, safePoint: tso.Timestamp(safePoint), others: map[*Pin]struct{}{}, named: map[string]namedHold{},
+		engine: e, now: now, safePoint: tso.Timestamp(safePoint), named: map[string]namedHold{},
 		retention: cmp.Or(retention, time.Duration(stored), DefaultRetention),
 	}
 	for name, record := range records {

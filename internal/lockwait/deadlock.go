@@ -79,3 +79,17 @@ func (t *Table[R]) findPath(from, goal *queue[R], path []*Waiter[R], seen map[*q
 	}
 	return nil
 }
+
+// Waits returns who waits for whom.
+func (t *Table[R]) Waits() (waits []Wait) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, q := range t.queues {
+		for _, w := range q.waiters {
+			for _, holder := range q.holders {
+				waits = append(waits, Wait{w.Txn, holder, []byte(q.key)})
+			}
+		}
+	}
+	return waits
+}

@@ -136,6 +136,9 @@ func (e *Engine) Invalidate(in span.Span, now tso.Timestamp) {
 	e.ranges.invalidate(in)
 }
 
+// DropPages forgets the pages that overlap a span.
+func (e *Engine) DropPages(in span.Span) { e.ranges.invalidate(in) }
+
 // Usage is the bytes in the engine's blocks.
 type Usage struct{ Points, Pages int64 }
 

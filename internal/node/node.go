@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -27,6 +28,8 @@ type Config struct {
 	MemoryLimit int64
 	// Retention, unless zero, replaces the stored one.
 	Retention time.Duration
+	// UsualRetention, unless zero, is stored if the directory has no retention yet.
+	UsualRetention time.Duration
 	// Logger may be nil.
 	Logger *slog.Logger
 	// Clock, if set, replaces [time.Now].
@@ -56,6 +59,20 @@ const (
 	lockTableShare = 1 // each of two
 	txnBufferShare = 1 // each of two: one filling, one being flushed
 )
+
+// DefaultMemoryLimit and MinMemoryLimit are in bytes.
+const (
+	DefaultMemoryLimit = 1 << 30
+	MinMemoryLimit     = 8 << 20
+)
+
+// CheckMemoryLimit returns a limit as given by a user, with zero made the default.
+func CheckMemoryLimit(limit int64) (int64, error) {
+	if limit != 0 && limit < MinMemoryLimit {
+		return 0, fmt.Errorf("memory limit of %d bytes is below the minimum of %d", limit, MinMemoryLimit)
+	}
+	return cmp.Or(limit, DefaultMemoryLimit), nil
+}
 
 func share(limit, n int64) int64 { return limit / 64 * n }
 
@@ -101,7 +118,11 @@ func (n *Node) start(cfg *Config) error {
 		// History ages only while it can be added to.
 		now = func() (tso.Timestamp, error) { return n.LastActive, nil }
 	}
-	if n.Holds, err = gc.LoadHolds(n.Engine, cfg.Retention, now); err != nil {
+	retention, err := n.Engine.Setting(engine.Retention)
+	if err != nil {
+		return err
+	}
+	if n.Holds, err = gc.LoadHolds(n.Engine, cmp.Or(cfg.Retention, time.Duration(retention), cfg.UsualRetention), now); err != nil {
 		return err
 	}
 	n.Store, err = store.Open(store.Config{

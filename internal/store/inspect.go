@@ -55,3 +55,24 @@ func (s *Store) Inspect(_ context.Context, key []byte) (Records, error) {
 	}
 	return r, s.syncRead()
 }
+
+// FindKey returns the first key in a span that a transaction has locked or
+// written. It reads the whole span if there is none.
+func (s *Store) FindKey(ctx context.Context, in span.Span, startTS tso.Timestamp) (key []byte, found bool, err error) {
+	v := s.view(forRanges)
+	defer v.release()
+	take := func(candidate []byte, matches bool) bool {
+		if matches {
+			key, found = bytes.Clone(candidate), true
+		}
+		return !found && ctx.Err() == nil
+	}
+	err = v.Locks(in, false, func(key []byte, e *codec.LockEntry) bool { return take(key, e.HeldBy(startTS) != nil) })
+	if err == nil && !found {
+		var w codec.Write
+		err = v.disk.Entries(codec.FamilyWrite, in, false, func(key []byte, _ tso.Timestamp, record []byte) bool {
+			return take(key, w.Decode(record) == nil && w.StartTS == startTS)
+		})
+	}
+	return key, found, cmp.Or(err, ctx.Err())
+}

@@ -16,6 +16,8 @@ import (
 // A key that is here has no stored lock, and changes only under its latch.
 type reservations struct {
 	budget int64
+	// off sends new locks to the disk.
+	off atomic.Bool
 	size   atomic.Int64
 	shards [16]struct {
 		sync.Mutex
@@ -57,7 +59,7 @@ func (r *reservations) divert(v *view, mods []codec.Mod) (stored []codec.Mod, ch
 			here := r.get(m.Key) != nil
 			res := reservationOf(m)
 			if res.entry != nil && !here {
-				if entry, err := v.Lock(m.Key); entry != nil || err != nil || res.size > room {
+				if entry, err := v.Lock(m.Key); entry != nil || err != nil || res.size > room || r.off.Load() {
 					res.entry = nil
 				}
 				room -= res.size
@@ -127,3 +129,9 @@ func (r *reservations) drop(in span.Span) {
 		r.apply([]reservationChange{{key: key}})
 	}
 }
+
+// LocksInMemory reports whether new pessimistic locks are kept in memory.
+func (s *Store) LocksInMemory() bool { return !s.reserved.off.Load() }
+
+// SetLocksInMemory changes that. A lock on disk costs a sync, but survives a restart.
+func (s *Store) SetLocksInMemory(on bool) { s.reserved.off.Store(!on) }

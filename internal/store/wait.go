@@ -265,3 +265,6 @@ func (s *Store) wakeRestLater(key []byte, by releaser) {
 		}
 	})
 }
+
+// Waits returns who waits for whom.
+func (s *Store) Waits() []lockwait.Wait { return s.waits.Waits() }

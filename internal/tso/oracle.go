@@ -58,7 +58,17 @@ func NewOracle(saved Timestamp, save func(limit Timestamp) error, wall func() ti
 }
 
 // Next returns a new timestamp.
-func (o *Oracle) Next() (Timestamp, error) {
+func (o *Oracle) Next() (Timestamp, error) { return o.NextN(1) }
+
+// MaxBatch is the most timestamps that one millisecond holds.
+const MaxBatch = 1 << logicalBits
+
+// Last returns a timestamp that no issued one exceeds.
+func (o *Oracle) Last() Timestamp { return Timestamp(o.last.Load()) }
+
+// NextN issues from 1 to MaxBatch consecutive timestamps, all with the same
+// physical part, and returns the last.
+func (o *Oracle) NextN(n Timestamp) (Timestamp, error) {
 	for renewed := false; ; {
 		l := o.lease.Load()
 		// Capped, so that a save slower than the window cannot loop forever.
@@ -67,7 +77,8 @@ func (o *Oracle) Next() (Timestamp, error) {
 		if last == Max {
 			return 0, errs.ErrClosed
 		}
-		ts := max(now, last+1)
+		ts := max(now, last+n)
+		ts = max(ts, ts&^(MaxBatch-1)+n-1)
 		if ts > l.limit || ts >= l.renewAt && !renewed {
 			if err := o.renew(l, ts >= l.limit); err != nil {
 				return 0, err

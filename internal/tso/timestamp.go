@@ -31,6 +31,12 @@ func At(t time.Time) Timestamp {
 // Physical returns the timestamp's Unix milliseconds.
 func (ts Timestamp) Physical() uint64 { return uint64(ts >> logicalBits) }
 
+// Logical returns the timestamp's count within its millisecond.
+func (ts Timestamp) Logical() uint64 { return uint64(ts) % (1 << logicalBits) }
+
+// FromParts is the inverse of Physical and Logical.
+func FromParts(physical, logical int64) Timestamp { return Timestamp(physical<<logicalBits + logical) }
+
 // Time returns the timestamp's wall time, to the millisecond.
 func (ts Timestamp) Time() time.Time { return time.UnixMilli(int64(ts.Physical())) }
 

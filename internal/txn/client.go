@@ -81,6 +81,12 @@ type Local interface {
 	LowerGate()
 }
 
+// Holds keeps snapshots from being collected. [gc.Holds] documents the methods.
+type Holds interface {
+	Enter(ctx context.Context, brief bool) *gc.Pin
+	EnterAt(context.Context, tso.Timestamp) (*gc.Pin, error)
+}
+
 // Limits bound what one transaction keeps in memory, in bytes.
 type Limits struct {
 	// Buffer is the size at which the write buffer is flushed.
@@ -108,7 +114,7 @@ const (
 // A Client runs transactions. It is safe for concurrent use.
 type Client struct {
 	// Holds, if set before the first transaction, keeps their snapshots from being collected.
-	Holds *gc.Holds
+	Holds Holds
 
 	store       Store
 	local       Local // nil over the wire

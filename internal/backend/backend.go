@@ -1,0 +1,49 @@
+// Package backend is what a perkv.DB needs besides transactions, from a node in
+// this process or from a server.
+package backend
+
+import (
+	"context"
+	"time"
+
+	"github.com/perkv/perkv/internal/gc"
+	"github.com/perkv/perkv/internal/memengine"
+	"github.com/perkv/perkv/internal/store"
+	"github.com/perkv/perkv/internal/tso"
+	"github.com/perkv/perkv/internal/txn"
+)
+
+// NewDB returns a *perkv.DB. Package perkv sets it, so that package remote can
+// make one without a constructor that users could call.
+var NewDB func(client *txn.Client, b Backend, readOnly bool) any
+
+// A Backend has the methods of perkv.DB that are not about transactions.
+type Backend interface {
+	// Err returns why the backend no longer serves, or nil.
+	Err() error
+	Inspect(ctx context.Context, key []byte) (store.Records, error)
+	History(ctx context.Context, key []byte, yield func(Version) bool) error
+	Collect(context.Context) error
+	Hold(ctx context.Context, name string, ts tso.Timestamp, ttl time.Duration) error
+	ReleaseHold(ctx context.Context, name string) error
+	Status(context.Context) (Status, error)
+	Close() error
+}
+
+// A Version is as in package perkv.
+type Version struct {
+	CommitTS tso.Timestamp
+	Value    []byte
+	Deleted  bool
+}
+
+// Status is as in package perkv.
+type Status struct {
+	Nodes                []string
+	Regions, MinReplicas int
+	DiskBytes            int64
+	Memory               memengine.Usage
+	Retention            time.Duration
+	SafePoint            tso.Timestamp
+	GC                   gc.Stats
+}

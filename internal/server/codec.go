@@ -1,0 +1,46 @@
+package server
+
+import (
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+)
+
+// A protoCodec calls the methods that kvproto generates. The standard codec gets
+// to them only through reflection, and measures each message twice.
+type protoCodec struct{}
+
+type generated interface {
+	Size() int
+	MarshalToSizedBuffer([]byte) (int, error)
+	Unmarshal([]byte) error
+}
+
+var standardCodec = encoding.GetCodecV2(proto.Name)
+
+func (protoCodec) Name() string { return proto.Name }
+
+func (protoCodec) Marshal(v any) (mem.BufferSlice, error) {
+	m, ok := v.(generated)
+	if !ok {
+		return standardCodec.Marshal(v)
+	}
+	size := m.Size()
+	if mem.IsBelowBufferPoolingThreshold(size) {
+		b := make([]byte, size)
+		_, err := m.MarshalToSizedBuffer(b)
+		return mem.BufferSlice{mem.SliceBuffer(b)}, err
+	}
+	b := mem.DefaultBufferPool().Get(size)
+	_, err := m.MarshalToSizedBuffer(*b)
+	return mem.BufferSlice{mem.NewBuffer(b, mem.DefaultBufferPool())}, err
+}
+
+func (protoCodec) Unmarshal(data mem.BufferSlice, v any) error {
+	m, ok := v.(generated)
+	if !ok {
+		return standardCodec.Unmarshal(data, v)
+	}
+	// Not from the pool: some of kvproto's fields keep pointing into their input.
+	return m.Unmarshal(data.Materialize())
+}

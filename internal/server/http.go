@@ -1,0 +1,120 @@
+package server
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/perkv/perkv/internal/backend"
+	"github.com/perkv/perkv/internal/mvcc"
+	"github.com/perkv/perkv/internal/placement"
+	"github.com/perkv/perkv/internal/wire"
+)
+
+const maxHTTPBody = 64 << 10
+
+func (s *Server) handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", s.healthz)
+	mux.HandleFunc("GET /config", s.getConfig)
+	mux.HandleFunc("POST /config", s.setConfig)
+	mux.HandleFunc("GET /pd/api/v1/min-resolved-ts", minResolvedTS)
+	mux.HandleFunc("POST "+wire.AdminPath+"{call}", s.admin)
+	return s.keepBrowsersOut(http.MaxBytesHandler(mux, maxHTTPBody))
+}
+
+// keepBrowsersOut refuses what a web page can make its user's browser send: a
+// request from another origin, or to a name that the page's author has pointed here.
+func (s *Server) keepBrowsersOut(next http.Handler) http.Handler {
+	own := (&url.URL{Host: s.address}).Hostname()
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		host := (&url.URL{Host: r.Host}).Hostname()
+		site, origin := r.Header.Get("Sec-Fetch-Site"), r.Header.Get("Origin")
+		switch {
+		case s.scheme == "http" && net.ParseIP(host) == nil && host != "localhost" && !strings.EqualFold(host, own):
+			http.Error(w, "this server is not known by that name", http.StatusForbidden)
+		case site != "" && site != "none" && site != "same-origin", origin != "" && origin != s.scheme+"://"+r.Host:
+			http.Error(w, "requests from other sites are refused", http.StatusForbidden)
+		default:
+			w.Header().Set("X-Content-Type-Options", "nosniff")
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (s *Server) healthz(w http.ResponseWriter, _ *http.Request) {
+	if err := s.node.Store.Err(); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = io.WriteString(w, "ok\n")
+}
+
+func writeJSON(w http.ResponseWriter, v any) error {
+	w.Header().Set("Content-Type", "application/json")
+	return errors.Join(http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout)), json.NewEncoder(w).Encode(v))
+}
+
+type object = map[string]any
+
+func (s *Server) getConfig(w http.ResponseWriter, _ *http.Request) {
+	_ = writeJSON(w, object{"storage": object{"api-version": 1}, "pessimistic-txn": object{"in-memory": s.node.Store.LocksInMemory()}})
+}
+
+// setConfig changes the one setting of TiKV's that perkv has, until a restart.
+func (s *Server) setConfig(w http.ResponseWriter, r *http.Request) {
+	const inMemory = "pessimistic-txn.in-memory"
+	var settings object
+	err := json.NewDecoder(r.Body).Decode(&settings)
+	value := fmt.Sprint(settings[inMemory])
+	if err != nil || len(settings) != 1 || value != "true" && value != "false" {
+		http.Error(w, "only "+inMemory+" can be set, to true or false", http.StatusBadRequest)
+		return
+	}
+	s.node.Store.SetLocksInMemory(value == "true")
+}
+
+// minResolvedTS promises nothing: a stale read is served as any other.
+func minResolvedTS(w http.ResponseWriter, _ *http.Request) {
+	_ = writeJSON(w, object{"min_resolved_ts": 0, "is_real_time": true, "stores_min_resolved_ts": map[int]int{placement.StoreID: 0}})
+}
+
+func (s *Server) admin(w http.ResponseWriter, r *http.Request) {
+	var req wire.AdminRequest
+	if err := errors.Join(json.NewDecoder(r.Body).Decode(&req), mvcc.CheckSize(req.Key, nil)); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	ctx, local := r.Context(), backend.Local{Node: s.node}
+	reply := wire.AdminReply{Done: true}
+	var err error
+	switch r.PathValue("call") {
+	case wire.AdminStatus:
+		reply.Status = new(backend.Status)
+		*reply.Status, err = local.Status(ctx)
+		reply.Status.Nodes, reply.Status.Regions = []string{s.address}, len(s.regions.All())
+	case wire.AdminCollect:
+		err = local.Collect(ctx)
+	case wire.AdminHold:
+		err = local.Hold(ctx, req.Name, req.TS, req.TTL)
+	case wire.AdminReleaseHold:
+		err = local.ReleaseHold(ctx, req.Name)
+	case wire.AdminInspect:
+		reply.Records, err = s.inspect(ctx, req.Key)
+	case wire.AdminHistory:
+		err = local.History(ctx, req.Key, func(v backend.Version) bool { return writeJSON(w, wire.AdminReply{Version: &v}) == nil })
+	default:
+		http.NotFound(w, r)
+		return
+	}
+	if err != nil {
+		reply = wire.AdminReply{Done: true, Error: wire.ErrorText(err)}
+	}
+	_ = writeJSON(w, reply) // the client notices a reply that is not Done
+}

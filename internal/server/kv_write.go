@@ -1,0 +1,221 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
+
+	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/mvcc"
+	"github.com/perkv/perkv/internal/tso"
+	"github.com/perkv/perkv/internal/wire"
+)
+
+func (k *kv) prewrite(ctx context.Context, c *pb.Context, r *mvcc.PrewriteRequest) (mvcc.PrewriteResult, error) {
+	// Every lock repeats the primary, so the size is that of what is stored.
+	keys, size := make([][]byte, len(r.Mutations)), 0
+	for i, m := range r.Mutations {
+		keys[i], size = m.Key, size+len(m.Key)+len(m.Value)+len(r.Primary)/8
+	}
+	for _, key := range r.Secondaries {
+		size += len(key) + 1
+	}
+	region, err := k.admitTxn(ctx, c, uint64(r.StartTS), keys...)
+	if err == nil {
+		err = cmp.Or(r.Check(), mvcc.CheckSize(r.Primary, nil), checkWrite(region, size), k.issued(ctx, uint64(r.ForUpdateTS), uint64(r.MinCommitTS)))
+	}
+	if err != nil {
+		return mvcc.PrewriteResult{}, err
+	}
+	return k.store.Prewrite(ctx, r)
+}
+
+func (k *kv) KvPrewrite(ctx context.Context, req *pb.PrewriteRequest) (*pb.PrewriteResponse, error) {
+	resp := new(pb.PrewriteResponse)
+	r, err := wire.Prewrite(req)
+	if err == nil {
+		var result mvcc.PrewriteResult
+		if result, err = k.prewrite(ctx, req.Context, r); err == nil {
+			resp.MinCommitTs, resp.OnePcCommitTs = uint64(result.MinCommitTS), uint64(result.CommitTS)
+		}
+	}
+	return resp, reportAll(err, &resp.RegionError, &resp.Errors)
+}
+
+func (k *kv) KvFlush(ctx context.Context, req *pb.FlushRequest) (*pb.FlushResponse, error) {
+	resp := new(pb.FlushResponse)
+	r, err := wire.Flush(req)
+	if err == nil {
+		_, err = k.prewrite(ctx, req.Context, r)
+	}
+	return resp, reportAll(err, &resp.RegionError, &resp.Errors)
+}
+
+func (k *kv) KvCommit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitResponse, error) {
+	resp := new(pb.CommitResponse)
+	err := k.commit(ctx, req.Context, req.Keys, req.StartVersion, req.CommitVersion)
+	if err == nil {
+		resp.CommitVersion = req.CommitVersion
+	}
+	return resp, report(err, &resp.RegionError, &resp.Error)
+}
+
+func (k *kv) commit(ctx context.Context, c *pb.Context, keys [][]byte, startTS, commitTS uint64) error {
+	_, err := k.admitTxn(ctx, c, startTS, keys...)
+	if err = cmp.Or(err, k.issued(ctx, commitTS)); err != nil {
+		return err
+	}
+	err = k.store.Commit(ctx, keys, tso.Timestamp(startTS), tso.Timestamp(commitTS))
+	if lost, ok := errors.AsType[*mvcc.KeyError](err); ok && errors.Is(err, mvcc.ErrLockNotFound) {
+		return k.withHistory(ctx, lost)
+	}
+	return err
+}
+
+// withHistory adds to a missing lock what lies on its key instead, unless that is
+// the usual reason: a Rollback that decided the transaction.
+func (k *kv) withHistory(ctx context.Context, lost *mvcc.KeyError) error {
+	const shown = 16
+	records, err := k.store.Inspect(ctx, lost.Key)
+	if err != nil {
+		return lost
+	}
+	var history []string
+	if records.Lock != nil {
+		for _, l := range records.Lock.Holders {
+			history = append(history, fmt.Sprintf("%v lock of %d", l.Kind, l.StartTS))
+		}
+	}
+	for _, w := range records.Writes {
+		if w.StartTS == lost.StartTS && w.Protected() {
+			return lost
+		}
+		history = append(history, fmt.Sprintf("%v of %d at %d", w.Kind, w.StartTS, w.CommitTS))
+	}
+	err = fmt.Errorf("%w; the key has [%s]", lost, strings.Join(history[:min(len(history), shown)], ", "))
+	k.log.Debug("a commit found no lock", "error", err)
+	return err
+}
+
+func (k *kv) rollback(ctx context.Context, c *pb.Context, keys [][]byte, startTS uint64) error {
+	if _, err := k.admitTxn(ctx, c, startTS, keys...); err != nil {
+		return err
+	}
+	return k.store.Rollback(ctx, keys, tso.Timestamp(startTS))
+}
+
+func (k *kv) KvBatchRollback(ctx context.Context, req *pb.BatchRollbackRequest) (*pb.BatchRollbackResponse, error) {
+	resp := new(pb.BatchRollbackResponse)
+	return resp, report(k.rollback(ctx, req.Context, req.Keys, req.StartVersion), &resp.RegionError, &resp.Error)
+}
+
+func (k *kv) KvCleanup(ctx context.Context, req *pb.CleanupRequest) (*pb.CleanupResponse, error) {
+	resp := new(pb.CleanupResponse)
+	_, err := k.admitTxn(ctx, req.Context, req.StartVersion, req.Key)
+	if err == nil {
+		err = k.store.Cleanup(ctx, req.Key, tso.Timestamp(req.StartVersion), tso.Timestamp(req.CurrentTs))
+	}
+	if committed, ok := errors.AsType[*mvcc.CommittedError](err); ok {
+		resp.CommitVersion, err = uint64(committed.CommitTS), nil
+	}
+	return resp, report(err, &resp.RegionError, &resp.Error)
+}
+
+func (k *kv) KvCheckTxnStatus(ctx context.Context, req *pb.CheckTxnStatusRequest) (*pb.CheckTxnStatusResponse, error) {
+	var status mvcc.Status
+	_, err := k.admitTxn(ctx, req.Context, req.LockTs, req.PrimaryKey)
+	if err = cmp.Or(err, k.issued(ctx, exceptLatest(req.CallerStartTs), exceptLatest(req.CurrentTs))); err == nil {
+		status, err = k.store.CheckStatus(ctx, wire.StatusCheck(req))
+	}
+	if err != nil {
+		status = mvcc.Status{}
+	}
+	resp := wire.StatusResponse(req.PrimaryKey, status)
+	return resp, report(err, &resp.RegionError, &resp.Error)
+}
+
+func (k *kv) KvCheckSecondaryLocks(ctx context.Context, req *pb.CheckSecondaryLocksRequest) (*pb.CheckSecondaryLocksResponse, error) {
+	resp := new(pb.CheckSecondaryLocksResponse)
+	_, err := k.admitTxn(ctx, req.Context, req.StartVersion, req.Keys...)
+	if err == nil {
+		var state mvcc.Secondaries
+		state, err = k.store.CheckSecondaries(ctx, req.Keys, tso.Timestamp(req.StartVersion))
+		resp.Locks, resp.CommitTs = wire.LockInfos(state.Locks), uint64(state.CommitTS)
+	}
+	return resp, report(err, &resp.RegionError, &resp.Error)
+}
+
+func (k *kv) KvTxnHeartBeat(ctx context.Context, req *pb.TxnHeartBeatRequest) (*pb.TxnHeartBeatResponse, error) {
+	resp := new(pb.TxnHeartBeatResponse)
+	_, err := k.admitTxn(ctx, req.Context, req.StartVersion, req.PrimaryLock)
+	if err = cmp.Or(err, k.issued(ctx, req.MinCommitTs)); err == nil {
+		resp.LockTtl, err = k.store.Heartbeat(ctx, &mvcc.HeartbeatRequest{
+			Primary: req.PrimaryLock, StartTS: tso.Timestamp(req.StartVersion), TTL: req.AdviseLockTtl, MinCommitTS: tso.Timestamp(req.MinCommitTs),
+		})
+	}
+	return resp, report(err, &resp.RegionError, &resp.Error)
+}
+
+func (k *kv) KvResolveLock(ctx context.Context, req *pb.ResolveLockRequest) (*pb.ResolveLockResponse, error) {
+	resp := new(pb.ResolveLockResponse)
+	return resp, report(k.resolve(ctx, req), &resp.RegionError, &resp.Error)
+}
+
+func (k *kv) resolve(ctx context.Context, req *pb.ResolveLockRequest) error {
+	switch {
+	case len(req.Keys) > 0 && req.CommitVersion == 0:
+		return k.rollback(ctx, req.Context, req.Keys, req.StartVersion)
+	case len(req.Keys) > 0:
+		return k.commit(ctx, req.Context, req.Keys, req.StartVersion, req.CommitVersion)
+	case req.StartVersion != 0:
+		req.TxnInfos = []*pb.TxnInfo{{Txn: req.StartVersion, Status: req.CommitVersion}}
+	}
+	region, err := k.region(req.Context)
+	outcomes, latest := mvcc.Outcomes{}, uint64(0)
+	for _, info := range req.TxnInfos {
+		outcomes[tso.Timestamp(info.GetTxn())], latest = tso.Timestamp(info.GetStatus()), max(latest, info.GetStatus())
+	}
+	if err = cmp.Or(err, k.issued(ctx, latest)); err != nil {
+		return err
+	}
+	return k.store.Resolve(ctx, region.Span, outcomes)
+}
+
+func (k *kv) KvPessimisticLock(ctx context.Context, req *pb.PessimisticLockRequest) (*pb.PessimisticLockResponse, error) {
+	r, errRequest := wire.Lock(req)
+	keys := make([][]byte, len(r.Keys))
+	for i := range keys {
+		keys[i] = r.Keys[i].Key
+	}
+	_, err := k.admitTxn(ctx, req.Context, req.StartVersion, keys...)
+	var results []mvcc.LockResult
+	if err = cmp.Or(err, errRequest, mvcc.CheckSize(r.Primary, nil), k.issued(ctx, req.ForUpdateTs, req.MinCommitTs)); err == nil {
+		results, err = k.store.Lock(ctx, r)
+	}
+	if err == nil {
+		return wire.LockResponse(r, results), nil
+	}
+	resp := new(pb.PessimisticLockResponse)
+	if _, blocked := errors.AsType[*mvcc.LockedError](err); r.Force && (blocked || errors.Is(err, errs.ErrDeadlock)) {
+		resp.Results = []*pb.PessimisticLockKeyResult{{Type: pb.PessimisticLockKeyResultType_LockResultFailed}}
+	}
+	return resp, reportAll(err, &resp.RegionError, &resp.Errors)
+}
+
+func (k *kv) KVPessimisticRollback(ctx context.Context, req *pb.PessimisticRollbackRequest) (*pb.PessimisticRollbackResponse, error) {
+	resp := new(pb.PessimisticRollbackResponse)
+	startTS, forUpdateTS := tso.Timestamp(req.StartVersion), tso.Timestamp(req.ForUpdateTs)
+	region, err := k.admit(req.Context, req.Keys...)
+	switch {
+	case err != nil:
+	case len(req.Keys) == 0:
+		err = k.store.UnlockSpan(ctx, region.Span, startTS, forUpdateTS)
+	default:
+		err = k.store.Unlock(ctx, req.Keys, startTS, forUpdateTS)
+	}
+	return resp, reportAll(err, &resp.RegionError, &resp.Errors)
+}

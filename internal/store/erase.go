@@ -1,0 +1,66 @@
+package store
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+
+	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/engine"
+	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
+)
+
+// Erase removes every lock and version in a span, outside any transaction. It is
+// not atomic, but it never uncovers an older value: a key's newest record goes last.
+func (s *Store) Erase(ctx context.Context, in span.Span) error {
+	unlock := func(keys [][]byte) error {
+		return s.run(ctx, keys, func(*exec) (mods []codec.Mod, _ error) {
+			for _, key := range keys {
+				mods = append(mods, codec.Mod{Family: codec.FamilyLock, Delete: true, Key: key})
+			}
+			return mods, nil
+		})
+	}
+	all := func(*codec.LockEntry) bool { return true }
+	if keys := s.reserved.keys(in, all); len(keys) > 0 {
+		if err := unlock(keys); err != nil {
+			return err
+		}
+	}
+	if err := s.sweep(in, all, unlock); err != nil {
+		return err
+	}
+	// Both come from one snapshot, so a value written meanwhile keeps its record and the reverse.
+	disk := s.engine.Snapshot()
+	defer disk.Release()
+	err := s.eraseFamily(ctx, &disk, codec.FamilyWrite, in)
+	// Pages take the removal of a record for collection, which changes no read.
+	if s.mem.DropPages(in); err != nil {
+		return err
+	}
+	return s.eraseFamily(ctx, &disk, codec.FamilyDefault, in)
+}
+
+func (s *Store) eraseFamily(ctx context.Context, disk *engine.Snapshot, f codec.Family, in span.Span) (failure error) {
+	var mods []codec.Mod
+	write := func() bool {
+		if failure = ctx.Err(); failure == nil && len(mods) > 0 {
+			flight := newFlight()
+			if failure = s.submit(flight, in, mods, 0); failure == nil {
+				failure = flight.wait()
+			}
+		}
+		mods = nil
+		return failure == nil
+	}
+	err := disk.Entries(f, in, true, func(key []byte, ts tso.Timestamp, _ []byte) bool {
+		mods = append(mods, codec.Mod{Family: f, Delete: true, Key: bytes.Clone(key), TS: ts})
+		return len(mods) < sweepKeys || write()
+	})
+	if err != nil || failure != nil {
+		return cmp.Or(err, failure)
+	}
+	write()
+	return failure
+}

@@ -1,0 +1,135 @@
+package remote
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/perkv/perkv/internal/backend"
+	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/store"
+	"github.com/perkv/perkv/internal/tso"
+	"github.com/perkv/perkv/internal/wire"
+)
+
+// admin makes the calls that are perkv's own.
+type admin struct {
+	url       func() string
+	transport *http.Transport
+	closed    atomic.Bool
+}
+
+func (a *admin) init(opts *Options) (err error) {
+	a.transport = &http.Transport{DialContext: (&net.Dialer{Timeout: requestTimeout}).DialContext}
+	if opts.CAFile != "" || opts.CertFile != "" || opts.KeyFile != "" {
+		a.transport.TLSClientConfig, err = wire.LoadTLS(opts.CAFile, opts.CertFile, opts.KeyFile)
+	}
+	return err
+}
+
+// reach fails at once, and says why, where TiKV's client would try for seconds
+// and say only that it could not.
+func (a *admin) reach(ctx context.Context, addrs []string) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	dial := new(net.Dialer).DialContext
+	if cfg := a.transport.TLSClientConfig; cfg != nil {
+		dial = (&tls.Dialer{Config: cfg}).DialContext
+	}
+	for _, addr := range addrs {
+		conn, failure := dial(ctx, "tcp", addr)
+		if failure == nil {
+			return conn.Close()
+		}
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
+func (a *admin) disconnect() {
+	a.closed.Store(true)
+	a.transport.CloseIdleConnections()
+}
+
+// call gives each reply to take, until it returns false.
+func (a *admin) call(ctx context.Context, name string, args wire.AdminRequest, take func(*wire.AdminReply) bool) error {
+	if a.closed.Load() {
+		return errs.ErrClosed
+	}
+	body, err := json.Marshal(args)
+	if err != nil {
+		return err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, a.url()+wire.AdminPath+name, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	resp, err := a.transport.RoundTrip(req)
+	if err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	defer resp.Body.Close()
+	switch resp.StatusCode {
+	case http.StatusOK:
+	case http.StatusNotFound:
+		return fmt.Errorf("%w: the server has no %s call", errors.ErrUnsupported, name)
+	default:
+		return fmt.Errorf("%s: the server answered %s", name, resp.Status)
+	}
+	for replies := json.NewDecoder(resp.Body); ; {
+		var reply wire.AdminReply
+		if err := cmp.Or(ctx.Err(), replies.Decode(&reply)); err != nil {
+			return cmp.Or(ctx.Err(), fmt.Errorf("%s: %w", name, err))
+		}
+		if reply.Error != "" {
+			return wire.TextError(reply.Error)
+		}
+		if take != nil && !take(&reply) || reply.Done {
+			return nil
+		}
+	}
+}
+
+func (a *admin) Collect(ctx context.Context) error {
+	return a.call(ctx, wire.AdminCollect, wire.AdminRequest{}, nil)
+}
+
+func (a *admin) Hold(ctx context.Context, name string, ts tso.Timestamp, ttl time.Duration) error {
+	return a.call(ctx, wire.AdminHold, wire.AdminRequest{Name: name, TS: ts, TTL: ttl}, nil)
+}
+
+func (a *admin) ReleaseHold(ctx context.Context, name string) error {
+	return a.call(ctx, wire.AdminReleaseHold, wire.AdminRequest{Name: name}, nil)
+}
+
+func (a *admin) Status(ctx context.Context) (status backend.Status, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	err = a.call(ctx, wire.AdminStatus, wire.AdminRequest{}, func(r *wire.AdminReply) bool {
+		status = *cmp.Or(r.Status, &status)
+		return true
+	})
+	return status, err
+}
+
+func (a *admin) Inspect(ctx context.Context, key []byte) (records store.Records, err error) {
+	err = a.call(ctx, wire.AdminInspect, wire.AdminRequest{Key: key}, func(r *wire.AdminReply) bool {
+		records = *cmp.Or(r.Records, &records)
+		return true
+	})
+	return records, err
+}
+
+func (a *admin) History(ctx context.Context, key []byte, yield func(backend.Version) bool) error {
+	return a.call(ctx, wire.AdminHistory, wire.AdminRequest{Key: key}, func(r *wire.AdminReply) bool {
+		return r.Version == nil || yield(*r.Version)
+	})
+}

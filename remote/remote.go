@@ -1,0 +1,157 @@
+// Package remote gives the API of package perkv over the network.
+//
+// [Dial] returns an ordinary [perkv.DB]. Its transactions use only TiKV's
+// protocol. What that has no words for, which is GC, Hold, History, Inspect and
+// Status, goes to perkv's own admin service, and is [errors.ErrUnsupported] on a
+// server without one.
+//
+// # Differences from an embedded DB
+//
+//   - A commit can fail with [perkv.ErrUndetermined] because the network did.
+//   - A read waits for a transaction that is in the middle of committing.
+//   - Nothing keeps writers out of a range, so an Update whose scan is always
+//     overtaken retries until its context ends.
+//
+// # Process-wide effects
+//
+// Dial is built on TiKV's Go client, which keeps two things per process. The
+// first Dial silences its logger, which a program can set again afterwards with
+// github.com/pingcap/log. A Dial with TLS sets the certificates of its health
+// probes, so all DBs in one process should use the same.
+package remote
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	pingcaplog "github.com/pingcap/log"
+	"github.com/tikv/client-go/v2/config"
+	"github.com/tikv/client-go/v2/tikv"
+	pd "github.com/tikv/pd/client"
+	"github.com/tikv/pd/client/opt"
+	"go.uber.org/zap"
+
+	"github.com/perkv/perkv"
+	"github.com/perkv/perkv/internal/backend"
+	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/node"
+	"github.com/perkv/perkv/internal/txn"
+)
+
+// Options configure a connection. The zero value is the default.
+type Options struct {
+	// CAFile, CertFile and KeyFile are PEM files for mutual TLS: all three, or none.
+	CAFile, CertFile, KeyFile string
+	// ReadOnly refuses writes, as in [perkv.Options].
+	ReadOnly bool
+	// MemoryLimit sizes the buffers of transactions as it does in [perkv.Options].
+	MemoryLimit int64
+	// Logger receives reports of faults in the background. Nil is silent.
+	Logger *slog.Logger
+}
+
+var silence = sync.OnceFunc(func() { pingcaplog.ReplaceGlobals(zap.NewNop(), &pingcaplog.ZapProperties{Level: zap.NewAtomicLevel()}) })
+
+// Dial connects to a server, given as host:port. ctx bounds only the connecting.
+// Nil options are the defaults.
+func Dial(ctx context.Context, addrs []string, opts *Options) (*perkv.DB, error) {
+	opts = cmp.Or(opts, &Options{})
+	c, err := connect(ctx, addrs, opts)
+	if err != nil {
+		return nil, fmt.Errorf("dial %q: %w", addrs, err)
+	}
+	db, _ := backend.NewDB(c.client, c, opts.ReadOnly).(*perkv.DB)
+	return db, nil
+}
+
+// A conn is the [backend.Backend] and the [txn.Store] of a remote DB.
+type conn struct {
+	admin
+	pd      pd.Client
+	regions *tikv.RegionCache
+	rpc     tikv.Client
+	client  *txn.Client
+	hold    serviceHold
+
+	open  context.Context
+	close context.CancelCauseFunc
+}
+
+func connect(ctx context.Context, addrs []string, opts *Options) (*conn, error) {
+	memoryLimit, err := node.CheckMemoryLimit(opts.MemoryLimit)
+	if err = cmp.Or(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	if len(addrs) == 0 {
+		return nil, errors.New("no address given")
+	}
+	c := new(conn)
+	if err := c.admin.init(opts); err != nil {
+		return nil, err
+	}
+	if err := c.admin.reach(ctx, addrs); err != nil {
+		return nil, err
+	}
+	silence()
+	security := config.NewSecurity(opts.CAFile, opts.CertFile, opts.KeyFile, nil)
+	if opts.CAFile != "" {
+		config.UpdateGlobal(func(cfg *config.Config) { cfg.Security = security })
+	}
+	c.open, c.close = context.WithCancelCause(context.Background())
+	giveUp := context.AfterFunc(ctx, func() { c.close(ctx.Err()) })
+	placement, err := pd.NewClientWithContext(c.open, addrs, pd.SecurityOption{CAPath: opts.CAFile, CertPath: opts.CertFile, KeyPath: opts.KeyFile},
+		opt.WithMaxErrorRetry(2), opt.WithCustomTimeoutOption(requestTimeout), opt.WithInitMetricsOption(false))
+	if giveUp(); err != nil {
+		c.close(err)
+		return nil, cmp.Or(ctx.Err(), err)
+	}
+	codec := tikv.NewCodecPDClient(tikv.ModeTxn, placement)
+	c.pd, c.regions = codec, tikv.NewRegionCache(codec)
+	c.rpc = tikv.NewRPCClient(tikv.WithSecurity(security), tikv.WithCodec(codec.GetCodec()))
+	c.admin.url = placement.GetLeaderURL
+	c.client = txn.NewClient(c, node.TxnLimits(memoryLimit))
+	c.client.Holds = &c.hold
+	if err := c.hold.start(ctx, c, cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))); err != nil {
+		return nil, errors.Join(err, c.disconnect())
+	}
+	return c, nil
+}
+
+// Err implements [backend.Backend].
+func (c *conn) Err() error {
+	if c.open.Err() != nil {
+		return errs.ErrClosed
+	}
+	return nil
+}
+
+// Close finishes the commits under way and gives up the hold.
+func (c *conn) Close() error {
+	c.client.Wait()
+	ctx, cancel := context.WithTimeout(c.open, time.Second)
+	defer cancel()
+	c.hold.stop(ctx)
+	return c.disconnect()
+}
+
+func (c *conn) disconnect() error {
+	c.close(errs.ErrClosed)
+	c.admin.disconnect()
+	c.regions.Close()
+	c.pd.Close()
+	return c.rpc.Close()
+}
+
+// Collect first lets go of what this DB no longer reads.
+func (c *conn) Collect(ctx context.Context) error {
+	c.client.Wait()
+	if err := c.hold.refresh(ctx); err != nil {
+		return err
+	}
+	return c.admin.Collect(ctx)
+}
