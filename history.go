@@ -39,4 +39,3 @@ func checkKey(ctx context.Context, key []byte) error {
 	}
 	return cmp.Or(ctx.Err(), mvcc.CheckSize(key, nil))
 }
-

@@ -55,7 +55,9 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-var silence = sync.OnceFunc(func() { pingcaplog.ReplaceGlobals(zap.NewNop(), &pingcaplog.ZapProperties{Level: zap.NewAtomicLevel()}) })
+var silence = sync.OnceFunc(func() {
+	pingcaplog.ReplaceGlobals(zap.NewNop(), &pingcaplog.ZapProperties{Level: zap.NewAtomicLevel()})
+})
 
 // Dial connects to a server, given as host:port. ctx bounds only the connecting.
 // Nil options are the defaults.

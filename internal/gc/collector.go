@@ -54,10 +54,10 @@ type Collector struct {
 	loop    sync.WaitGroup
 
 	storing sync.Mutex
-	stored tso.Timestamp // the safe point on disk
+	stored  tso.Timestamp // the safe point on disk
 
 	// turn is held for a round, and guards what follows it.
-	turn   chan struct{}
+	turn chan struct{}
 	// unreclaimed counts the records removed since the files were last looked at.
 	unreclaimed int64
 	looked      time.Time

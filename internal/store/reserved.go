@@ -17,7 +17,7 @@ import (
 type reservations struct {
 	budget int64
 	// off sends new locks to the disk.
-	off atomic.Bool
+	off    atomic.Bool
 	size   atomic.Int64
 	shards [16]struct {
 		sync.Mutex
