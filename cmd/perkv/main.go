@@ -78,7 +78,7 @@ Exit status: 0 done, 1 failed or not found, 2 misuse.`,
 	root.SetFlagErrorFunc(explainFlagError)
 	db := &database{dir: "./perkv-data"}
 	root.PersistentFlags().Var(db, "dir", "the database's directory")
-	root.AddCommand(getCommand(db), putCommand(db), deleteCommand(db), scanCommand(db),
+	root.AddCommand(serveCommand(db), getCommand(db), putCommand(db), deleteCommand(db), scanCommand(db),
 		historyCommand(db), inspectCommand(db), gcCommand(db), shellCommand(db))
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
