@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/perkv/perkv/internal/backend"
-	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/placement"
 	"github.com/perkv/perkv/internal/wire"
 )
@@ -83,38 +81,4 @@ func (s *Server) setConfig(w http.ResponseWriter, r *http.Request) {
 // minResolvedTS promises nothing: a stale read is served as any other.
 func minResolvedTS(w http.ResponseWriter, _ *http.Request) {
 	_ = writeJSON(w, object{"min_resolved_ts": 0, "is_real_time": true, "stores_min_resolved_ts": map[int]int{placement.StoreID: 0}})
-}
-
-func (s *Server) admin(w http.ResponseWriter, r *http.Request) {
-	var req wire.AdminRequest
-	if err := errors.Join(json.NewDecoder(r.Body).Decode(&req), mvcc.CheckSize(req.Key, nil)); err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
-		return
-	}
-	ctx, local := r.Context(), backend.Local{Node: s.node}
-	reply := wire.AdminReply{Done: true}
-	var err error
-	switch r.PathValue("call") {
-	case wire.AdminStatus:
-		reply.Status = new(backend.Status)
-		*reply.Status, err = local.Status(ctx)
-		reply.Status.Nodes, reply.Status.Regions = []string{s.address}, len(s.regions.All())
-	case wire.AdminCollect:
-		err = local.Collect(ctx)
-	case wire.AdminHold:
-		err = local.Hold(ctx, req.Name, req.TS, req.TTL)
-	case wire.AdminReleaseHold:
-		err = local.ReleaseHold(ctx, req.Name)
-	case wire.AdminInspect:
-		reply.Records, err = s.inspect(ctx, req.Key)
-	case wire.AdminHistory:
-		err = local.History(ctx, req.Key, func(v backend.Version) bool { return writeJSON(w, wire.AdminReply{Version: &v}) == nil })
-	default:
-		http.NotFound(w, r)
-		return
-	}
-	if err != nil {
-		reply = wire.AdminReply{Done: true, Error: wire.ErrorText(err)}
-	}
-	_ = writeJSON(w, reply) // the client notices a reply that is not Done
 }
