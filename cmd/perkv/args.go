@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -23,6 +24,26 @@ func keyAnd(more ...string) cobra.PositionalArgs {
 		}
 		return text.CheckKey([]byte(args[0]))
 	}
+}
+
+// onlyFlags refuses any argument, with a hint at what may have been meant.
+func onlyFlags(hint string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("%s takes only flags: %s", cmd.Name(), hint)
+		}
+		return nil
+	}
+}
+
+// durationFlag adds a flag whose value must be positive.
+func durationFlag(cmd *cobra.Command, d *time.Duration, name, usage string) {
+	cmd.Flags().Func(name, usage, func(s string) (err error) {
+		if *d, err = time.ParseDuration(s); err != nil || *d <= 0 {
+			return errors.New("want a positive duration, such as 30s or 24h")
+		}
+		return nil
+	})
 }
 
 // asOfFlag adds --as-of to a command. Parsing it sets the option returned.

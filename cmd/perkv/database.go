@@ -3,50 +3,120 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net"
+	"strings"
+
+	"github.com/spf13/cobra"
 
 	"github.com/perkv/perkv"
+	"github.com/perkv/perkv/remote"
 )
 
-// A database is where the commands find their data. It is the value of --dir.
-type database struct{ dir string }
+// A database is where the commands find their data: a directory, or servers.
+type database struct {
+	dir   string
+	addrs []string
+	tls   struct{ ca, cert, key string }
+}
 
-func (d *database) String() string { return d.dir }
-func (d *database) Type() string   { return "DIR" }
+// addFlags adds the flags that every command shares.
+func (d *database) addFlags(root *cobra.Command) {
+	flags := root.PersistentFlags()
+	flags.StringVar(&d.dir, "dir", "./perkv-data", "the database's directory, `DIR`")
+	flags.Func("addr", "use the server at `HOST:PORT` and no directory; a cluster may have several, with commas between", d.addAddrs)
+	flags.StringVar(&d.tls.ca, "tls-ca", "", "for mutual TLS, the PEM `FILE` of the authority that signs both ends")
+	flags.StringVar(&d.tls.cert, "tls-cert", "", "for mutual TLS, the PEM `FILE` of this end's certificate")
+	flags.StringVar(&d.tls.key, "tls-key", "", "for mutual TLS, the PEM `FILE` of this end's private key")
+	cobra.CheckErr(root.MarkPersistentFlagDirname("dir"))
+}
 
-func (d *database) Set(dir string) error {
-	if d.dir = dir; dir == "" {
-		return errors.New("want a directory")
+func (d *database) addAddrs(list string) error {
+	for addr := range strings.SplitSeq(list, ",") {
+		addr = strings.TrimSpace(addr)
+		if err := checkAddress(addr); err != nil {
+			return err
+		}
+		d.addrs = append(d.addrs, addr)
 	}
 	return nil
 }
 
-func (d *database) open(opts *perkv.Options) (*perkv.DB, error) {
-	db, err := perkv.Open(d.dir, opts)
+func checkAddress(addr string) error {
+	_, port, err := net.SplitHostPort(addr)
+	if err == nil {
+		_, err = net.LookupPort("tcp", port)
+	}
+	if err != nil || port == "" || strings.Contains(addr, "/") {
+		return fmt.Errorf("%q is not a host and port, such as %s", addr, usualAddress)
+	}
+	return nil
+}
+
+// checkFlags refuses the combinations that cannot be meant.
+func (d *database) checkFlags(cmd *cobra.Command) error {
+	serving := cmd.Name() == "serve"
+	switch {
+	case d.dir == "":
+		return errors.New("--dir is empty: want a directory")
+	case d.remote() && serving:
+		return errors.New("--addr is for clients: give a server its address with --listen")
+	case d.remote() && cmd.Flags().Changed("dir"):
+		return errors.New("give --dir or --addr, not both")
+	case d.secure() && (d.tls.ca == "" || d.tls.cert == "" || d.tls.key == ""):
+		return errors.New("mutual TLS needs all of --tls-ca, --tls-cert and --tls-key")
+	case d.secure() && !d.remote() && !serving:
+		return errors.New("TLS is for talking to a server: name one with --addr")
+	}
+	return nil
+}
+
+func (d *database) remote() bool { return len(d.addrs) > 0 }
+func (d *database) secure() bool { return d.tls.ca+d.tls.cert+d.tls.key != "" }
+
+// open creates a directory that is missing, unless it is opened read-only.
+func (d *database) open(ctx context.Context, opts perkv.Options) (*perkv.DB, error) {
+	if d.remote() {
+		db, err := remote.Dial(ctx, d.addrs, &remote.Options{
+			CAFile: d.tls.ca, CertFile: d.tls.cert, KeyFile: d.tls.key, ReadOnly: opts.ReadOnly, MemoryLimit: opts.MemoryLimit,
+		})
+		if err != nil {
+			return nil, dialError{err}
+		}
+		return db, nil
+	}
+	db, err := perkv.Open(d.dir, &opts)
 	if err != nil {
 		return nil, openError{err}
 	}
 	return db, nil
 }
 
-// read runs fn on a database that must exist, and that it cannot change.
-func (d *database) read(fn func(*perkv.DB) error) error {
-	db, err := d.open(&perkv.Options{ReadOnly: true})
+func (d *database) with(ctx context.Context, opts perkv.Options, fn func(*perkv.DB) error) error {
+	db, err := d.open(ctx, opts)
 	if err != nil {
 		return err
 	}
 	return errors.Join(fn(db), db.Close())
 }
 
+// read runs fn on a database that must exist, and that it cannot change.
+func (d *database) read(ctx context.Context, fn func(*perkv.DB) error) error {
+	return d.with(ctx, perkv.Options{ReadOnly: true}, fn)
+}
+
 func (d *database) view(ctx context.Context, asOf perkv.TxnOption, fn func(*perkv.Txn) error) error {
-	return d.read(func(db *perkv.DB) error { return db.View(ctx, fn, asOf) })
+	return d.read(ctx, func(db *perkv.DB) error { return db.View(ctx, fn, asOf) })
 }
 
 func (d *database) update(ctx context.Context, fn func(*perkv.Txn) error) error {
-	db, err := d.open(nil)
-	if err != nil {
-		return err
-	}
-	return errors.Join(db.Update(ctx, fn), db.Close())
+	return d.with(ctx, perkv.Options{}, func(db *perkv.DB) error { return db.Update(ctx, fn) })
 }
 
-func (d *database) checkExists() error { return d.read(func(*perkv.DB) error { return nil }) }
+// checkExists is for a command that writes, but should not create a directory.
+func (d *database) checkExists(ctx context.Context) error {
+	if d.remote() {
+		return nil
+	}
+	return d.read(ctx, func(*perkv.DB) error { return nil })
+}

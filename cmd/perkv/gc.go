@@ -22,29 +22,18 @@ retention, and compact the files. This also happens by itself while a program
 has the database open. It is safe to interrupt.`,
 		Example: `  perkv gc
   perkv gc --retention 1s`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 {
-				return errors.New("gc takes only flags: name the database with --dir")
-			}
-			return nil
-		},
+		Args: onlyFlags("name the database with --dir or --addr"),
 	}
 	var opts perkv.Options
-	cmd.Flags().Func("retention", "keep history for `D`, now and from now on", func(s string) (err error) {
-		if opts.Retention, err = time.ParseDuration(s); err != nil || opts.Retention <= 0 {
-			return errors.New("want a positive duration, such as 30s or 24h")
-		}
-		return nil
-	})
+	durationFlag(cmd, &opts.Retention, "retention", "keep history for `D`, now and from now on")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := db.checkExists(); err != nil {
+		if db.remote() && opts.Retention != 0 {
+			return misuseError{errors.New("a server's retention is set with 'perkv serve --retention'")}
+		}
+		if err := db.checkExists(cmd.Context()); err != nil {
 			return err
 		}
-		opened, err := db.open(&opts)
-		if err != nil {
-			return err
-		}
-		return errors.Join(collect(cmd.Context(), opened, cmd.ErrOrStderr()), opened.Close())
+		return db.with(cmd.Context(), opts, func(opened *perkv.DB) error { return collect(cmd.Context(), opened, cmd.ErrOrStderr()) })
 	}
 	return cmd
 }

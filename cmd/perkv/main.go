@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/grpclog"
 
 	"github.com/perkv/perkv/internal/shell"
 )
@@ -24,6 +25,8 @@ const (
 func main() {
 	// A closed pipe becomes a failed write, so that the database is still closed.
 	signal.Ignore(syscall.SIGPIPE)
+	// gRPC would write lines of its own among the logs, for errors that it also returns.
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, io.Discard))
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
@@ -38,7 +41,12 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetErr(stderr)
 	// Cobra checks the command, flags and arguments first, so an error before this is misuse.
 	accepted := false
-	root.PersistentPreRun = func(*cobra.Command, []string) { accepted = true }
+	checkFlags := root.PersistentPreRunE
+	root.PersistentPreRunE = func(cmd *cobra.Command, args []string) error {
+		err := checkFlags(cmd, args)
+		accepted = err == nil
+		return err
+	}
 
 	cmd, err := root.ExecuteContextC(ctx)
 	_, badStatement := errors.AsType[shell.MisuseError](err)
@@ -71,14 +79,18 @@ Exit status: 0 done, 1 failed or not found, 2 misuse.`,
 		Example: `  perkv put fruit/pear ripe
   perkv get fruit/pear
   perkv scan --prefix fruit/
-  perkv shell`,
+  perkv shell
+  perkv serve
+  perkv status --addr 127.0.0.1:2379`,
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
 	root.SetFlagErrorFunc(explainFlagError)
-	db := &database{dir: "./perkv-data"}
-	root.PersistentFlags().Var(db, "dir", "the database's directory")
-	root.AddCommand(serveCommand(db), getCommand(db), putCommand(db), deleteCommand(db), scanCommand(db),
+	db := new(database)
+	db.addFlags(root)
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return db.checkFlags(cmd) }
+	root.AddCommand(serveCommand(db), statusCommand(db), getCommand(db), putCommand(db), deleteCommand(db), scanCommand(db),
 		historyCommand(db), inspectCommand(db), gcCommand(db), shellCommand(db))
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})

@@ -19,13 +19,19 @@ import (
 type cli struct {
 	*testing.T
 	dir string
+	// addr, if set, is a server to use instead.
+	addr string
 }
 
-func newCLI(t *testing.T) cli { return cli{t, filepath.Join(t.TempDir(), "data")} }
+func newCLI(t *testing.T) cli { return cli{T: t, dir: filepath.Join(t.TempDir(), "data")} }
 
 func (c cli) run(ctx context.Context, stdin io.Reader, stdout io.Writer, args ...string) (status int, stderr string) {
 	var out strings.Builder
-	status = run(ctx, append([]string{"--dir", c.dir}, args...), stdin, stdout, &out)
+	where := []string{"--dir", c.dir}
+	if c.addr != "" {
+		where = []string{"--addr", c.addr}
+	}
+	status = run(ctx, append(where, args...), stdin, stdout, &out)
 	return status, out.String()
 }
 
@@ -120,23 +126,30 @@ func TestHistory(t *testing.T) {
 func TestMisuseCreatesNothing(t *testing.T) {
 	c := newCLI(t)
 	for message, args := range map[string][]string{
-		"unknown command":      {"frobnicate"},
-		`command "nope"`:       {"help", "nope"},
-		"unknown flag":         {"put", "k", "v", "--as-of", "5m"},
-		"needs KEY and VALUE":  {"put", "k"},
-		"unexpected argument":  {"put", "k", "two", "words"},
-		"put -- before":        {"put", "k", "-5"},
-		"key is empty":         {"put", "", "v"},
-		"key too large":        {"put", strings.Repeat("k", perkv.MaxKeySize+1), "v"},
-		"want a directory":     {"put", "k", "v", "--dir", ""},
-		"an age such as 5m":    {"get", "k", "--as-of", "yesterday"},
-		"1 or more":            {"scan", "--limit", "-1"},
-		"mean --prefix fruit/": {"scan", "fruit/"},
-		"history needs KEY":    {"history"},
-		"positive duration":    {"gc", "--retention", "0"},
-		"such as 30s":          {"gc", "--retention", "5"},
-		"gc takes only flags":  {"gc", "now"},
-		"perkv shell < FILE":   {"shell", "tour.txt"},
+		"unknown command":       {"frobnicate"},
+		`command "nope"`:        {"help", "nope"},
+		"unknown flag":          {"put", "k", "v", "--as-of", "5m"},
+		"needs KEY and VALUE":   {"put", "k"},
+		"unexpected argument":   {"put", "k", "two", "words"},
+		"put -- before":         {"put", "k", "-5"},
+		"key is empty":          {"put", "", "v"},
+		"key too large":         {"put", strings.Repeat("k", perkv.MaxKeySize+1), "v"},
+		"want a directory":      {"put", "k", "v", "--dir", ""},
+		"an age such as 5m":     {"get", "k", "--as-of", "yesterday"},
+		"1 or more":             {"scan", "--limit", "-1"},
+		"mean --prefix fruit/":  {"scan", "fruit/"},
+		"history needs KEY":     {"history"},
+		"positive duration":     {"gc", "--retention", "0"},
+		"such as 30s":           {"gc", "--retention", "5"},
+		"gc takes only flags":   {"gc", "now"},
+		"not both":              {"get", "k", "--addr", "127.0.0.1:1"},
+		"not a host and port":   {"get", "k", "--addr", "http://localhost:2379"},
+		"needs all of":          {"serve", "--tls-ca", "ca.pem"},
+		"name one with --addr":  {"get", "k", "--tls-ca", "a", "--tls-cert", "b", "--tls-key", "c"},
+		"at least 8MiB":         {"serve", "--memory", "512"},
+		"--listen: ":            {"serve", "--listen", "2379"},
+		"--addr is for clients": {"serve", "--addr", "127.0.0.1:1"},
+		"perkv shell < FILE":    {"shell", "tour.txt"},
 	} {
 		c.fails(exitMisuse, message, "", args...)
 	}
@@ -161,12 +174,12 @@ func TestDirectoryInUse(t *testing.T) {
 	}
 	defer db.Close()
 	for _, args := range [][]string{{"get", "k"}, {"put", "k", "v"}, {"delete", "k"}, {"history", "k"}, {"gc"}, {"shell"}} {
-		c.fails(exitFailed, "Stop the program", "get k\n", args...)
+		c.fails(exitFailed, "use --addr", "get k\n", args...)
 	}
 }
 
 func TestForeignDirectory(t *testing.T) {
-	c := cli{t, t.TempDir()}
+	c := cli{T: t, dir: t.TempDir()}
 	if err := os.WriteFile(filepath.Join(c.dir, "notes.txt"), nil, 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -107,7 +107,7 @@ A value that is not plain text is shown as a quoted Go string.`,
 		Example: "  perkv history fruit/pear",
 		Args:    keyAnd(),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return db.read(func(db *perkv.DB) error {
+			return db.read(cmd.Context(), func(db *perkv.DB) error {
 				return printTo(cmd.OutOrStdout(), func(w io.Writer) error {
 					return printHistory(cmd.Context(), w, db, []byte(args[0]))
 				})
@@ -150,7 +150,7 @@ func inspectCommand(db *database) *cobra.Command {
 		Args:    keyAnd(),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			key := []byte(args[0])
-			return db.read(func(db *perkv.DB) error {
+			return db.read(cmd.Context(), func(db *perkv.DB) error {
 				r, err := db.Inspect(cmd.Context(), key)
 				if err != nil {
 					return err

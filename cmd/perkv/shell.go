@@ -33,7 +33,7 @@ not errors. Transactions still open at the end are rolled back.
 			var opened *perkv.DB
 			err := shell.Run(cmd.Context(), shell.Config{
 				Open: func() (_ *perkv.DB, err error) {
-					opened, err = db.open(nil)
+					opened, err = db.open(cmd.Context(), perkv.Options{})
 					return opened, err
 				},
 				In: in, Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr(), Interactive: isTerminal(cmd.InOrStdin()),

@@ -54,7 +54,7 @@ func deleteCommand(db *database) *cobra.Command {
 		Example: "  perkv delete fruit/pear",
 		Args:    keyAnd(),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := db.checkExists(); err != nil {
+			if err := db.checkExists(cmd.Context()); err != nil {
 				return err
 			}
 			return db.update(cmd.Context(), func(tx *perkv.Txn) error { return tx.Delete([]byte(args[0])) })
