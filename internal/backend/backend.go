@@ -8,6 +8,7 @@ import (
 
 	"github.com/perkv/perkv/internal/gc"
 	"github.com/perkv/perkv/internal/memengine"
+	"github.com/perkv/perkv/internal/metrics"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/txn"
@@ -46,4 +47,5 @@ type Status struct {
 	Retention            time.Duration
 	SafePoint            tso.Timestamp
 	GC                   gc.Stats
+	Metrics              metrics.Snapshot
 }

@@ -36,7 +36,7 @@ func (l Local) ReleaseHold(_ context.Context, name string) error { return l.Hold
 // Status implements [Backend].
 func (l Local) Status(ctx context.Context) (Status, error) {
 	s := Status{Regions: 1, MinReplicas: 1, Memory: l.Store.Memory(), Retention: l.Holds.Retention(), SafePoint: l.Holds.SafePoint()}
-	if l.GC != nil {
+	if s.Metrics = l.Metrics(); l.GC != nil {
 		s.GC = l.GC.Stats()
 	}
 	var err error

@@ -26,6 +26,14 @@ func (e *Engine) Admit(adds int) error {
 	if err := e.Err(); err != nil || adds == 0 {
 		return err
 	}
+	err := e.takeRoom(adds)
+	if err != nil {
+		e.meter.refused.Add(1)
+	}
+	return err
+}
+
+func (e *Engine) takeRoom(adds int) error {
 	if cause := e.backlog.failure.Load(); cause != nil && e.backlogged() {
 		return fmt.Errorf("writes are stopped because compactions fail: %w", e.classify(*cause))
 	}
@@ -106,6 +114,11 @@ func (e *Engine) backlogged() bool {
 }
 
 func (e *Engine) awaitCompactions() {
+	if !e.backlogged() {
+		return
+	}
+	e.meter.stalled.Start()
+	defer e.meter.stalled.Stop()
 	for e.backlogged() && e.backlog.failure.Load() == nil && e.Err() == nil {
 		time.Sleep(5 * time.Millisecond)
 	}

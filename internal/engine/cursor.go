@@ -17,6 +17,17 @@ type cursor struct {
 	visit       Visitor
 	err         error
 	key, target []byte
+	emitted     int
+}
+
+// skipped returns the moves within Pebble that led to no visit. Those include
+// the steps over records that are deleted but not yet compacted away.
+func (c *cursor) skipped() int {
+	const internal = pebble.InternalIterCall
+	s := c.Stats()
+	moves := s.ForwardSeekCount[internal] + s.ForwardStepCount[internal] + s.ReverseSeekCount[internal] + s.ReverseStepCount[internal]
+	lookahead := 1 + min(s.ReverseSeekCount[internal], 1)
+	return max(moves-c.emitted-lookahead, 0)
 }
 
 func (c *cursor) value() []byte {
@@ -26,7 +37,7 @@ func (c *cursor) value() []byte {
 }
 
 func (c *cursor) emit(prefix []byte, ts tso.Timestamp, value []byte) bool {
-	if c.err == nil {
+	if c.emitted++; c.err == nil {
 		c.key, c.err = userKey(c.key[:0], prefix)
 	}
 	return c.err == nil && c.visit(c.key, ts, value)

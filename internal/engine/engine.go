@@ -46,6 +46,7 @@ type Engine struct {
 	readOnly bool
 	space    spaceGuard
 	backlog  backlog
+	meter    meter
 
 	writing sync.Mutex // keeps the journal in order
 	journal journal

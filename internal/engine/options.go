@@ -44,8 +44,10 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 		Cleaner:                     noRecycling{},
 		Logger:                      pebbleLogger{cfg.Logger, e.fs},
 		EventListener: &pebble.EventListener{
-			FlushEnd:      func(pebble.FlushInfo) { e.backlog.stale.Store(true) },
-			CompactionEnd: func(info pebble.CompactionInfo) { e.backlog.compacted(info.Err) },
+			FlushEnd:        func(pebble.FlushInfo) { e.backlog.stale.Store(true) },
+			CompactionEnd:   func(info pebble.CompactionInfo) { e.backlog.compacted(info.Err) },
+			WriteStallBegin: func(pebble.WriteStallBeginInfo) { e.meter.stalled.Start() },
+			WriteStallEnd:   e.meter.stalled.Stop,
 			BackgroundError: func(err error) {
 				cfg.Logger.Error("background work failed", "error", err)
 			},

@@ -120,14 +120,17 @@ func (s *Snapshot) Entries(f codec.Family, in span.Span, reverse bool, visit Vis
 }
 
 // Newest visits, for each key in a span, its newest write record at or below ts.
-func (s *Snapshot) Newest(in span.Span, reverse bool, ts tso.Timestamp, visit Visitor) error {
-	return s.walk(codec.FamilyWrite, in, visit, func(c *cursor) {
+// It returns about how many other records it stopped at on the way.
+func (s *Snapshot) Newest(in span.Span, reverse bool, ts tso.Timestamp, visit Visitor) (skipped int, err error) {
+	err = s.walk(codec.FamilyWrite, in, visit, func(c *cursor) {
 		if reverse {
 			c.newestBackward(ts)
 		} else {
 			c.newestForward(ts)
 		}
+		skipped = c.skipped()
 	})
+	return skipped, err
 }
 
 func (s *Snapshot) clone(f codec.Family, in span.Span) (*pebble.Iterator, error) {

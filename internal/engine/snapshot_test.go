@@ -87,7 +87,8 @@ func checkWalks(t *testing.T, snap *Snapshot, all []entry, in span.Span, ts tso.
 			}
 			got = nil
 		}
-		check("Newest", newest, snap.Newest(in, reverse, ts, visit))
+		_, err := snap.Newest(in, reverse, ts, visit)
+		check("Newest", newest, err)
 		check("Entries", entries, snap.Entries(codec.FamilyWrite, in, reverse, visit))
 		slices.Reverse(entries)
 		slices.Reverse(newest)
@@ -114,10 +115,11 @@ func TestSnapshotHoldsStillUntilReleased(t *testing.T) {
 		_, point, _, err := snap.Seek(codec.FamilyWrite, []byte("k"), tso.Max)
 		noErr(t, err)
 		got := [][]byte{bytes.Clone(point)}
-		noErr(t, snap.Newest(span.Span{}, false, tso.Max, func(_ []byte, _ tso.Timestamp, value []byte) bool {
+		_, err = snap.Newest(span.Span{}, false, tso.Max, func(_ []byte, _ tso.Timestamp, value []byte) bool {
 			got = append(got, bytes.Clone(value))
 			return true
-		}))
+		})
+		noErr(t, err)
 		if string(bytes.Join(got, nil)) != value+value {
 			t.Fatalf("read %q, want %q twice", got, value)
 		}

@@ -102,7 +102,7 @@ func (e *Engine) Middle(ctx context.Context, in span.Span) ([]byte, error) {
 	var middle []byte
 	var failure error
 	skip, stride := 0, 1
-	err = snap.Newest(in, false, tso.Max, func(key []byte, _ tso.Timestamp, _ []byte) bool {
+	_, err = snap.Newest(in, false, tso.Max, func(key []byte, _ tso.Timestamp, _ []byte) bool {
 		if skip++; skip <= stride {
 			return true
 		}

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -42,7 +43,11 @@ func (e *Engine) commit(fill func(*pebble.Batch)) error {
 	defer e.inUse.RUnlock()
 	b := e.db.NewBatch()
 	fill(b)
+	began := time.Now()
+	e.meter.writing.Start()
 	err := errors.Join(b.Commit(pebble.Sync), b.Close())
+	e.meter.writes.Observe(time.Since(began))
+	e.meter.writing.Stop()
 	return cmp.Or(e.Err(), err)
 }
 

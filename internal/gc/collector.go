@@ -29,6 +29,7 @@ import (
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/engine"
 	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/metrics"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
@@ -91,6 +92,26 @@ type Stats struct {
 // Stats may be called during a round, to follow it.
 func (c *Collector) Stats() Stats {
 	return Stats{store.Harvest{Visited: c.visited.Load(), Removed: c.removed.Load()}, c.compacting.Load()}
+}
+
+// Metrics returns how far collection is behind at a time. A journal that cannot
+// be read shows no lag; the rounds report that.
+func (c *Collector) Metrics(now time.Time) metrics.GC {
+	oldest, err := c.oldestWrite()
+	if err != nil || oldest == 0 {
+		return metrics.GC{}
+	}
+	lag := c.Holds.overdue(oldest, tso.At(now))
+	return metrics.GC{Lag: lag, Held: min(lag, time.Duration(c.Holds.held.Load()))}
+}
+
+// oldestWrite returns the stamp of the journal's first entry, or zero.
+func (c *Collector) oldestWrite() (oldest tso.Timestamp, err error) {
+	err = c.Engine.ReadJournal(0, tso.Max, func(stamp tso.Timestamp, _ [][]byte) bool {
+		oldest = stamp
+		return false
+	})
+	return oldest, err
 }
 
 func (c *Collector) run() {
@@ -158,11 +179,7 @@ func (c *Collector) compact(ctx context.Context) error {
 // collect is one round. Unless forced, it moves the safe point only if that
 // lets something go.
 func (c *Collector) collect(ctx context.Context, force bool) error {
-	var oldest tso.Timestamp
-	err := c.Engine.ReadJournal(0, tso.Max, func(stamp tso.Timestamp, _ [][]byte) bool {
-		oldest = stamp
-		return false
-	})
+	oldest, err := c.oldestWrite()
 	if err = cmp.Or(err, ctx.Err()); err != nil || oldest == 0 && !force {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/perkv/perkv/internal/engine"
@@ -24,8 +25,12 @@ type Holds struct {
 	// now is the time that history ages by.
 	now func() (tso.Timestamp, error)
 
-	mu        sync.Mutex
-	safePoint tso.Timestamp
+	// These change under mu. They can be read without, since mu is held across writes.
+	safePoint atomic.Uint64
+	// held is how far beyond the retention history was kept, when that was last worked out.
+	held atomic.Int64
+
+	mu sync.Mutex
 	// requested is how far a client that runs its own GC has asked for.
 	requested tso.Timestamp
 	named     map[string]namedHold
@@ -67,12 +72,19 @@ func (h *Holds) oldestLocked() (tso.Timestamp, error) {
 			oldest = min(oldest, hold.ts)
 		}
 	}
-	return max(oldest, h.safePoint), nil
+	oldest = max(oldest, h.SafePoint())
+	h.held.Store(int64(h.overdue(oldest, now)))
+	return oldest, nil
+}
+
+// overdue returns for how long ts has been older than the retention.
+func (h *Holds) overdue(ts, now tso.Timestamp) time.Duration {
+	return max(now.Sub(h.retention).Time().Sub(ts.Time()), 0)
 }
 
 func (h *Holds) checkLocked(ts tso.Timestamp) error {
 	// The usual case needs no look at who holds what.
-	if now, err := h.now(); err != nil || ts >= max(now.Sub(h.retention), h.requested, h.safePoint) {
+	if now, err := h.now(); err != nil || ts >= max(now.Sub(h.retention), h.requested, h.SafePoint()) {
 		return err
 	}
 	oldest, err := h.oldestLocked()
@@ -90,9 +102,9 @@ func (h *Holds) advance(atLeast tso.Timestamp) (tso.Timestamp, error) {
 	defer h.mu.Unlock()
 	oldest, err := h.oldestLocked()
 	if err == nil && oldest >= atLeast {
-		h.safePoint = oldest
+		h.safePoint.Store(uint64(oldest))
 	}
-	return h.safePoint, err
+	return h.SafePoint(), err
 }
 
 // Limit returns the lowest of ts and all that is held, or where history already
@@ -114,9 +126,7 @@ func (h *Holds) request(ts tso.Timestamp) {
 
 // SafePoint returns the timestamp below which history may have been collected.
 func (h *Holds) SafePoint() tso.Timestamp {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.safePoint
+	return tso.Timestamp(h.safePoint.Load())
 }
 
 // Retention returns how long history stays readable.
@@ -189,9 +199,10 @@ func LoadHolds(e *engine.Engine, retention time.Duration, now func() (tso.Timest
 		return nil, err
 	}
 	h := &Holds{
-		engine: e, now: now, safePoint: tso.Timestamp(safePoint), named: map[string]namedHold{},
+		engine: e, now: now, named: map[string]namedHold{},
 		retention: cmp.Or(retention, time.Duration(stored), DefaultRetention),
 	}
+	h.safePoint.Store(safePoint)
 	for name, record := range records {
 		if len(record) != 16 {
 			return nil, fmt.Errorf("%w: hold %q is %x", errs.ErrCorrupt, name, record)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/perkv/perkv/internal/engine"
 	"github.com/perkv/perkv/internal/gc"
+	"github.com/perkv/perkv/internal/metrics"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/txn"
@@ -90,6 +91,9 @@ func Open(cfg Config) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
+	if cfg.Clock == nil {
+		cfg.Clock = time.Now
+	}
 	n := &Node{Engine: e, cfg: cfg}
 	if err := n.start(&cfg); err != nil {
 		return nil, errors.Join(err, e.Close())
@@ -107,12 +111,8 @@ func (n *Node) start(cfg *Config) error {
 		// Nothing commits, so no later oracle needs to know of these timestamps.
 		save = func(tso.Timestamp) error { return nil }
 	}
-	clock := cfg.Clock
-	if clock == nil {
-		clock = time.Now
-	}
 	n.LastActive = tso.Timestamp(saved)
-	n.Oracle = tso.NewOracle(n.LastActive, save, clock)
+	n.Oracle = tso.NewOracle(n.LastActive, save, cfg.Clock)
 	now := n.Oracle.Next
 	if cfg.ReadOnly {
 		// History ages only while it can be added to.
@@ -141,6 +141,15 @@ func (n *Node) StartGC(resolve func(context.Context, tso.Timestamp) error) {
 		Engine: n.Engine, Store: n.Store, Holds: n.Holds, Resolve: resolve,
 		Memory: int(share(n.cfg.MemoryLimit, 1) / 2), Logger: cmp.Or(n.cfg.Logger, slog.New(slog.DiscardHandler)),
 	})
+}
+
+// Metrics returns the node's measurements.
+func (n *Node) Metrics() metrics.Snapshot {
+	m := metrics.Snapshot{Store: n.Store.Metrics(), Disk: n.Engine.Metrics()}
+	if n.GC != nil {
+		m.GC = n.GC.Metrics(n.cfg.Clock())
+	}
+	return m
 }
 
 // Close finishes the writes under way and frees the directory. It must be called once.

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/perkv/perkv/internal/codec"
+	"github.com/perkv/perkv/internal/metrics"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/tso"
@@ -13,10 +15,12 @@ import (
 
 // Prewrite runs [mvcc.Prewrite].
 func (s *Store) Prewrite(ctx context.Context, req *mvcc.PrewriteRequest) (result mvcc.PrewriteResult, err error) {
+	defer s.meter.took(metrics.Prewrite, time.Now())
 	keys, adds, err := s.admit(req)
 	if err != nil {
 		return result, err
 	}
+	fresh := false // not the repeat of a request
 	err = s.run(ctx, keys, func(x *exec) (mods []codec.Mod, err error) {
 		x.adds = adds
 		result, mods, err = mvcc.Prewrite(x.view, req, func() (tso.Timestamp, error) {
@@ -25,8 +29,12 @@ func (s *Store) Prewrite(ctx context.Context, req *mvcc.PrewriteRequest) (result
 		if tooOld := s.checkSafe(req.StartTS); tooOld != nil {
 			return nil, tooOld // the records that would have refused it may be gone
 		}
+		fresh = len(mods) > 0
 		return mods, err
 	})
+	if s.meter.refused(err); err == nil && fresh && result.CommitTS != 0 {
+		s.meter.commits[metrics.OnePhase].Add(1)
+	}
 	return result, err
 }
 
@@ -53,29 +61,47 @@ func (s *Store) admit(req *mvcc.PrewriteRequest) (keys [][]byte, adds int, err e
 // The disk shows a batch before it is durable, and nothing in memory keeps
 // readers from a spilled lock's key. So a primary goes ahead of such keys.
 func (s *Store) Commit(ctx context.Context, keys [][]byte, startTS, commitTS tso.Timestamp) error {
-	var primary [][]byte
+	defer s.meter.took(metrics.Commit, time.Now())
+	var primary *codec.Lock
+	ahead := false
 	err := s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) {
 		mods, err := mvcc.Commit(x.view, keys, startTS, commitTS)
-		if err != nil || !x.locks.spilling || len(keys) == 1 {
+		if err != nil {
 			return mods, err
 		}
-		for i, key := range keys {
-			if own := x.locks.get(key).HeldBy(startTS); own != nil && bytes.Equal(own.Primary, key) {
-				primary = keys[i : i+1]
-				return mvcc.Commit(x.view, primary, startTS, commitTS)
-			}
+		primary = x.locks.primaryAmong(keys, startTS)
+		if ahead = primary != nil && x.locks.spilling && len(keys) > 1; ahead {
+			return mvcc.Commit(x.view, [][]byte{primary.Primary}, startTS, commitTS)
 		}
 		return mods, nil
 	})
-	if err == nil && primary != nil {
+	if err != nil || primary == nil {
+		return err
+	}
+	mode := metrics.TwoPhase
+	if primary.Async {
+		mode = metrics.Async
+	}
+	if s.meter.commits[mode].Add(1); ahead {
 		// The transaction has committed. Whoever meets a lock that this leaves rolls it forward.
 		_ = s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) { return mvcc.Commit(x.view, keys, startTS, commitTS) })
 	}
-	return err
+	return nil
+}
+
+// primaryAmong returns a transaction's primary lock, if it is on one of keys.
+func (s *lockState) primaryAmong(keys [][]byte, startTS tso.Timestamp) *codec.Lock {
+	for _, key := range keys {
+		if own := s.get(key).HeldBy(startTS); own != nil && bytes.Equal(own.Primary, key) {
+			return own
+		}
+	}
+	return nil
 }
 
 // Rollback runs [mvcc.Rollback].
 func (s *Store) Rollback(ctx context.Context, keys [][]byte, startTS tso.Timestamp) error {
+	defer s.meter.took(metrics.Rollback, time.Now())
 	return s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) { return mvcc.Rollback(x.view, keys, startTS) })
 }
 
@@ -84,12 +110,14 @@ func (s *Store) Rollback(ctx context.Context, keys [][]byte, startTS tso.Timesta
 
 // Cleanup runs [mvcc.Cleanup].
 func (s *Store) Cleanup(ctx context.Context, key []byte, startTS, now tso.Timestamp) error {
+	defer s.meter.took(metrics.Cleanup, time.Now())
 	s.flights.observe(startTS)
 	return s.run(ctx, [][]byte{key}, func(x *exec) ([]codec.Mod, error) { return mvcc.Cleanup(x.view, key, startTS, now) })
 }
 
 // CheckStatus runs [mvcc.CheckStatus].
 func (s *Store) CheckStatus(ctx context.Context, req *mvcc.StatusRequest) (status mvcc.Status, err error) {
+	defer s.meter.took(metrics.CheckStatus, time.Now())
 	s.flights.observe(req.StartTS)
 	s.flights.observe(req.CallerTS)
 	s.flights.observe(req.Now)
@@ -102,6 +130,7 @@ func (s *Store) CheckStatus(ctx context.Context, req *mvcc.StatusRequest) (statu
 
 // CheckSecondaries runs [mvcc.CheckSecondaries].
 func (s *Store) CheckSecondaries(ctx context.Context, keys [][]byte, startTS tso.Timestamp) (state mvcc.Secondaries, err error) {
+	defer s.meter.took(metrics.CheckSecondaries, time.Now())
 	s.flights.observe(startTS)
 	err = s.run(ctx, keys, func(x *exec) (mods []codec.Mod, err error) {
 		state, mods, err = mvcc.CheckSecondaries(x.view, keys, startTS)
@@ -112,6 +141,7 @@ func (s *Store) CheckSecondaries(ctx context.Context, keys [][]byte, startTS tso
 
 // Heartbeat runs [mvcc.Heartbeat].
 func (s *Store) Heartbeat(ctx context.Context, req *mvcc.HeartbeatRequest) (ttl uint64, err error) {
+	defer s.meter.took(metrics.Heartbeat, time.Now())
 	err = s.run(ctx, [][]byte{req.Primary}, func(x *exec) (mods []codec.Mod, err error) {
 		ttl, mods, err = mvcc.Heartbeat(x.view, req)
 		return mods, err
@@ -122,6 +152,7 @@ func (s *Store) Heartbeat(ctx context.Context, req *mvcc.HeartbeatRequest) (ttl 
 // Resolve settles the transactions' stored locks in a span. Each batch is
 // atomic, and the whole is not.
 func (s *Store) Resolve(ctx context.Context, in span.Span, outcomes mvcc.Outcomes) error {
+	defer s.meter.took(metrics.Resolve, time.Now())
 	return s.sweep(in, outcomes.Concerns, func(keys [][]byte) error {
 		return s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) { return mvcc.Resolve(x.view, keys, outcomes) })
 	})
@@ -129,6 +160,7 @@ func (s *Store) Resolve(ctx context.Context, in span.Span, outcomes mvcc.Outcome
 
 // Unlock runs [mvcc.Unlock].
 func (s *Store) Unlock(ctx context.Context, keys [][]byte, startTS, forUpdateTS tso.Timestamp) error {
+	defer s.meter.took(metrics.Unlock, time.Now())
 	return s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) { return mvcc.Unlock(x.view, keys, startTS, forUpdateTS) })
 }
 

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/metrics"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/tso"
@@ -79,20 +81,29 @@ type CommitRequest struct {
 type Ordered struct {
 	CommitTS tso.Timestamp
 	flight   *flight
+
+	meter *meter
+	began time.Time
+	mode  metrics.Mode
 }
 
-// Wait returns once the commit is durable, or lost.
+// Wait returns once the commit is durable, or lost. It must be called once.
 func (o Ordered) Wait() error {
 	if o.flight == nil {
 		return nil
 	}
-	return o.flight.wait()
+	err := o.flight.wait()
+	if o.meter.took(metrics.Commit, o.began); err == nil {
+		o.meter.commits[o.mode].Add(1)
+	}
+	return err
 }
 
 // CommitValidated makes a transaction serializable in one step: it publishes
 // the memory locks, then takes the commit timestamp from the oracle, and then
 // checks the reads against everything that commits below it.
 func (e Embedded) CommitValidated(ctx context.Context, req *CommitRequest) (Ordered, error) {
+	began, mode := time.Now(), metrics.OnePhase
 	req.OnePhase, req.UniqueCommitTS = true, true
 	keys, adds, err := e.admit(&req.PrewriteRequest)
 	if err != nil {
@@ -100,15 +111,21 @@ func (e Embedded) CommitValidated(ctx context.Context, req *CommitRequest) (Orde
 	}
 	within := span.None
 	if len(keys) == 0 {
-		keys, within = [][]byte{req.Primary}, req.Prewritten
+		keys, within, mode = [][]byte{req.Primary}, req.Prewritten, metrics.TwoPhase
 	}
 	for {
 		if err := e.passGate(ctx, req.StartTS, keys, within); err != nil {
 			return Ordered{}, err
 		}
-		if o, err := e.tryCommit(ctx, req, keys, adds, within); !errors.Is(err, errGated) {
-			return o, err
+		o, err := e.tryCommit(ctx, req, keys, adds, within)
+		if errors.Is(err, errGated) {
+			continue
 		}
+		if o.meter, o.began, o.mode = &e.meter, began, mode; err != nil {
+			e.meter.refused(err)
+			e.meter.took(metrics.Commit, began)
+		}
+		return o, err
 	}
 }
 
@@ -145,7 +162,7 @@ func (e Embedded) tryCommit(ctx context.Context, req *CommitRequest, keys [][]by
 	if errors.Is(refusal, errs.ErrKeyExists) {
 		err = awaitAll(x.restsOn) // the key may exist only provisionally
 	}
-	return Ordered{result.CommitTS, x.flight}, cmp.Or(err, refusal)
+	return Ordered{CommitTS: result.CommitTS, flight: x.flight}, cmp.Or(err, refusal)
 }
 
 func (e Embedded) validate(startTS tso.Timestamp, reads *mvcc.ReadSet, until tso.Timestamp) error {

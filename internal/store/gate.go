@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/tso"
@@ -118,6 +119,7 @@ func (s *Store) passGate(ctx context.Context, txn tso.Timestamp, keys [][]byte, 
 
 // awaitGateLocked unlocks s.gating.
 func (s *Store) awaitGateLocked(ctx context.Context, g *gate, w *waiter) error {
+	defer s.meter.waited(time.Now())
 	s.waits.Enqueue(gateQueue, []tso.Timestamp{g.owner}, w)
 	s.gating.Unlock()
 	select {

@@ -31,6 +31,8 @@ func (v *view) Walk(q *codec.Query, in span.Span, visit codec.Visitor) error {
 	return v.newest(in, q.Reverse, q.TS, func(key []byte, version *codec.Version) (bool, error) {
 		if version.Kind != codec.KindDelete {
 			key = copies.Clone(key)
+		} else {
+			v.skipped++
 		}
 		switch {
 		case q.KeysOnly && version.Kind == codec.KindPut:
@@ -52,6 +54,7 @@ func (v *view) Walk(q *codec.Query, in span.Span, visit codec.Visitor) error {
 func (v *view) Latest(in span.Span, reverse bool, visit codec.Visitor) error {
 	fresh := v.store.view(forRanges)
 	defer fresh.release()
+	v.usedDisk = true
 	return fresh.newest(in, reverse, tso.Max, func(key []byte, version *codec.Version) (more bool, err error) {
 		if err = mvcc.Latest(fresh, key, version); err == nil && version.HasLongValue() {
 			version.Long, err = fresh.longValue(key, version.StartTS, reverse)
@@ -62,12 +65,13 @@ func (v *view) Latest(in span.Span, reverse bool, visit codec.Visitor) error {
 
 func (v *view) newest(in span.Span, reverse bool, ts tso.Timestamp, visit func([]byte, *codec.Version) (bool, error)) error {
 	var failure error
-	err := v.disk.Newest(in, reverse, ts, func(key []byte, commitTS tso.Timestamp, record []byte) (more bool) {
+	skipped, err := v.disk.Newest(in, reverse, ts, func(key []byte, commitTS tso.Timestamp, record []byte) (more bool) {
 		if failure = decodeVersion(key, commitTS, record, &v.version); failure == nil {
 			more, failure = visit(key, &v.version)
 		}
 		return more
 	})
+	v.usedDisk, v.skipped = true, v.skipped+skipped
 	return cmp.Or(err, failure)
 }
 

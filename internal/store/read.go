@@ -5,9 +5,11 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/metrics"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/tso"
@@ -15,6 +17,7 @@ import (
 
 // Get reads one key.
 func (s *Store) Get(_ context.Context, r mvcc.Read, key []byte) (mvcc.Value, error) {
+	began := s.meter.beginRead()
 	v, err := s.pointView(&r, key)
 	if err != nil {
 		return mvcc.Value{}, err
@@ -25,6 +28,8 @@ func (s *Store) Get(_ context.Context, r mvcc.Read, key []byte) (mvcc.Value, err
 		value.Provisional = r.Provisional
 		err = cmp.Or(v.settle(&r), err)
 	}
+	v.endRead(metrics.Get, began, 1)
+	s.meter.refused(err)
 	if tooOld := s.checkSafe(r.TS); tooOld != nil {
 		return mvcc.Value{}, tooOld
 	}
@@ -34,17 +39,23 @@ func (s *Store) Get(_ context.Context, r mvcc.Read, key []byte) (mvcc.Value, err
 // BatchGet reads several keys, and leaves out the absent ones. provisional is
 // as in [mvcc.Value], for the whole answer.
 func (s *Store) BatchGet(_ context.Context, r mvcc.Read, keys [][]byte) (rows []mvcc.Row, provisional bool, err error) {
+	began := s.meter.beginRead()
 	v, err := s.pointView(&r, keys...)
 	if err != nil {
 		return nil, false, err
 	}
 	defer v.release()
 	rows, err = mvcc.BatchGet(v, &v.read, keys)
-	return rows, r.Provisional && len(v.restsOn) > 0, cmp.Or(v.settle(&r), s.checkSafe(r.TS), err)
+	err = cmp.Or(v.settle(&r), s.checkSafe(r.TS), err)
+	v.endRead(metrics.BatchGet, began, len(keys))
+	v.blockedRows(rows)
+	s.meter.refused(err)
+	return rows, r.Provisional && len(v.restsOn) > 0, err
 }
 
 // Scan reads a page of a range. It is never provisional.
 func (s *Store) Scan(_ context.Context, req *mvcc.ScanRequest) (mvcc.Page, error) {
+	began := s.meter.beginRead()
 	v, err := s.rangeView(req.Span, req.TS)
 	if err != nil {
 		return mvcc.Page{}, err
@@ -52,7 +63,11 @@ func (s *Store) Scan(_ context.Context, req *mvcc.ScanRequest) (mvcc.Page, error
 	defer v.release()
 	v.wantValues, v.everyRecord = true, req.Isolation == mvcc.CheckTS
 	page, err := mvcc.Scan(v, req)
-	return page, cmp.Or(v.settle(&req.Read), s.checkSafe(req.TS), err)
+	err = cmp.Or(v.settle(&req.Read), s.checkSafe(req.TS), err)
+	v.endRead(metrics.Scan, began, len(page.Rows))
+	v.blockedRows(page.Rows)
+	s.meter.refused(err)
+	return page, err
 }
 
 func (s *Store) pointView(r *mvcc.Read, keys ...[]byte) (*view, error) {
@@ -139,6 +154,7 @@ func (s *Store) ReadFlushed(_ context.Context, req *FlushedRequest) (page mvcc.P
 // ScanLocks returns, in key order, the first locks in a span that were started at
 // or below maxTS, those kept in memory too. A shared set is cut down to such holders.
 func (s *Store) ScanLocks(_ context.Context, in span.Span, maxTS tso.Timestamp, limit int) ([]mvcc.KeyLock, error) {
+	defer s.meter.took(metrics.ScanLocks, time.Now())
 	// A flight that started below maxTS may commit above it, so wait for all.
 	s.flights.observe(maxTS)
 	v, err := s.rangeView(in, tso.Max)

@@ -67,6 +67,7 @@ type Store struct {
 	// collecting is the safe point of the latest step of collection.
 	collecting atomic.Uint64
 	commands   atomic.Uint64
+	meter      meter
 
 	stopped context.Context
 	stop    context.CancelCauseFunc
@@ -80,7 +81,10 @@ func Open(cfg Config) (*Store, error) {
 	}
 	s := &Store{engine: cfg.Engine, oracle: cfg.Oracle, mem: memengine.New(cfg.Memory, now)}
 	s.stopped, s.stop = context.WithCancelCause(cfg.Engine.Healthy())
-	s.waits = lockwait.New(func(w *waiter, err error) { w.Request.answer <- lockAnswer{err: err} })
+	s.waits = lockwait.New(func(w *waiter, err error) {
+		s.meter.deadlocks.Add(1)
+		w.Request.answer <- lockAnswer{err: err}
+	})
 	s.reserved.budget = cfg.LockMemory
 	s.mirror.init(cfg.Engine, cfg.LockMemory)
 	// Reads served before a restart are forgotten, but all were below now.

@@ -38,6 +38,11 @@ type view struct {
 	// restsOn lists the flights that were read through.
 	restsOn []*flight
 
+	// What the view has cost, and where that is counted.
+	usedDisk         bool
+	lookups, skipped int
+	stripe           *stripe
+
 	// Working space, which is pooled with the view.
 	read    mvcc.Read
 	query   codec.Query
@@ -48,9 +53,10 @@ type view struct {
 func (s *Store) view(p purpose) *view {
 	v, _ := s.views.Get().(*view)
 	if v == nil {
-		v = &view{store: s, disk: s.engine.Snapshot()}
+		v = &view{store: s, disk: s.engine.Snapshot(), stripe: s.meter.stripe()}
 	}
 	v.purpose, v.wantValues, v.everyRecord, v.locks = p, false, false, s.mirror.current.Load()
+	v.usedDisk, v.lookups, v.skipped = false, 0, 0
 	return v
 }
 
@@ -76,6 +82,7 @@ func (v *view) snapshot() *engine.Snapshot {
 		v.disk.Release()
 		v.diskAsOf = applied
 	}
+	v.usedDisk = true
 	return &v.disk
 }
 
@@ -109,7 +116,7 @@ func (v *view) MaybeWritten(key []byte, ts tso.Timestamp) bool {
 }
 
 func (v *view) Version(key []byte, ts tso.Timestamp, out *codec.Version) error {
-	if v.purpose != forRanges {
+	if v.lookups++; v.purpose != forRanges {
 		if c := v.store.flights.find(key, ts); c != nil {
 			return v.readThrough(c, out)
 		}

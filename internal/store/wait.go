@@ -10,6 +10,7 @@ import (
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/lockwait"
+	"github.com/perkv/perkv/internal/metrics"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/waithook"
@@ -67,6 +68,7 @@ func newWaiter(txn tso.Timestamp, req *LockRequest) *waiter {
 
 // Lock runs [mvcc.Lock], and waits in the key's queue if it is blocked.
 func (s *Store) Lock(ctx context.Context, req *LockRequest) ([]mvcc.LockResult, error) {
+	defer s.meter.took(metrics.Lock, time.Now())
 	if err := req.Check(); err != nil {
 		return nil, err
 	}
@@ -93,6 +95,8 @@ func (s *Store) Lock(ctx context.Context, req *LockRequest) ([]mvcc.LockResult, 
 	if x.release(); w != nil {
 		s.announce(ctx, w, blocked.Locks[0])
 		a = s.await(ctx, w, blocked.Locks[0].Key)
+	} else {
+		s.meter.refused(a.err)
 	}
 	if a.err == nil && req.Provisional {
 		for i := range a.results {
@@ -137,6 +141,8 @@ func holdersOf(entry *codec.LockEntry) []tso.Timestamp {
 }
 
 func (s *Store) await(ctx context.Context, w *waiter, key []byte) lockAnswer {
+	s.meter.contention.Wait(key)
+	defer s.meter.waited(time.Now())
 	var timeout <-chan time.Time
 	if wait := w.Request.req.Wait; wait > 0 {
 		timeout = time.After(wait)
