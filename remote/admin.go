@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/perkv/perkv/internal/backend"
+	"github.com/perkv/perkv/internal/check"
 	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/wire"
@@ -132,4 +134,21 @@ func (a *admin) History(ctx context.Context, key []byte, yield func(backend.Vers
 	return a.call(ctx, wire.AdminHistory, wire.AdminRequest{Key: key}, func(r *wire.AdminReply) bool {
 		return r.Version == nil || yield(*r.Version)
 	})
+}
+
+func (a *admin) Check(ctx context.Context, spans []span.Span, yield func(check.Report) bool) error {
+	return a.call(ctx, wire.AdminCheck, wire.AdminRequest{Spans: spans}, func(r *wire.AdminReply) bool {
+		return r.Check == nil || yield(*r.Check)
+	})
+}
+
+// Locks concatenates the replies, of which each node may give one.
+func (a *admin) Locks(ctx context.Context, spans []span.Span, limit int) (all backend.Locks, err error) {
+	err = a.call(ctx, wire.AdminLocks, wire.AdminRequest{Spans: spans, Limit: limit}, func(r *wire.AdminReply) bool {
+		if l := r.Locks; l != nil {
+			all = backend.Locks{Held: append(all.Held, l.Held...), More: all.More || l.More, Waits: append(all.Waits, l.Waits...)}
+		}
+		return true
+	})
+	return all, err
 }

@@ -6,9 +6,11 @@ import (
 	"context"
 	"time"
 
+	"github.com/perkv/perkv/internal/check"
 	"github.com/perkv/perkv/internal/gc"
 	"github.com/perkv/perkv/internal/memengine"
 	"github.com/perkv/perkv/internal/metrics"
+	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/txn"
@@ -28,6 +30,8 @@ type Backend interface {
 	Hold(ctx context.Context, name string, ts tso.Timestamp, ttl time.Duration) error
 	ReleaseHold(ctx context.Context, name string) error
 	Status(context.Context) (Status, error)
+	Check(ctx context.Context, spans []span.Span, yield func(check.Report) bool) error
+	Locks(ctx context.Context, spans []span.Span, limit int) (Locks, error)
 	Close() error
 }
 

@@ -5,8 +5,10 @@ import (
 	"context"
 	"time"
 
+	"github.com/perkv/perkv/internal/check"
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/node"
+	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
 )
@@ -20,6 +22,11 @@ func (l Local) Err() error { return l.Store.Err() }
 // Inspect implements [Backend].
 func (l Local) Inspect(ctx context.Context, key []byte) (store.Records, error) {
 	return l.Store.Inspect(ctx, key)
+}
+
+// Check implements [Backend].
+func (l Local) Check(ctx context.Context, spans []span.Span, yield func(check.Report) bool) error {
+	return check.Run(ctx, l.Engine, spans, yield)
 }
 
 // Collect implements [Backend].

@@ -40,6 +40,8 @@ type Config struct {
 // An Engine is an open directory. It is safe for concurrent use.
 type Engine struct {
 	db       *pebble.DB
+	opts     *pebble.Options // with the defaults filled in
+	dir      string
 	fs       *guardFS
 	logs     *walFS
 	dirLock  io.Closer
@@ -73,6 +75,8 @@ func Open(cfg Config) (*Engine, error) {
 	opts := e.options(&cfg)
 	opts.ErrorIfNotExists = !dir.fresh
 	opts.Experimental.CompactionScheduler = newScheduler(&e.backlog)
+	e.dir, e.opts = cfg.Dir, opts.Clone()
+	e.opts.EnsureDefaults()
 	e.db, err = pebble.Open(cfg.Dir, opts)
 	switch {
 	case errors.Is(err, pebble.ErrDBDoesNotExist):

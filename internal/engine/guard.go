@@ -104,8 +104,12 @@ func (g *guardFS) Rename(oldName, name string) error {
 	return g.change(func() error { return g.FS.Rename(oldName, name) })
 }
 
+// Link passes its errors on, since Pebble copies where a file system has no links.
 func (g *guardFS) Link(oldName, name string) error {
-	return g.change(func() error { return g.FS.Link(oldName, name) })
+	if g.err() != nil {
+		return nil
+	}
+	return g.FS.Link(oldName, name)
 }
 
 // Remove passes its errors on, since Pebble copes with a file that stays.

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/perkv/perkv/internal/backend"
+	"github.com/perkv/perkv/internal/check"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/wire"
 )
@@ -34,6 +35,16 @@ func (s *Server) admin(w http.ResponseWriter, r *http.Request) {
 		reply.Records, err = s.inspect(ctx, req.Key)
 	case wire.AdminHistory:
 		err = local.History(ctx, req.Key, func(v backend.Version) bool { return writeJSON(w, wire.AdminReply{Version: &v}) == nil })
+	case wire.AdminCheck:
+		err = local.Check(ctx, req.Spans, func(report check.Report) bool {
+			for i := range report.Problems {
+				report.Problems[i].Node = s.address
+			}
+			return errors.Join(writeJSON(w, wire.AdminReply{Check: &report}), http.NewResponseController(w).Flush()) == nil
+		})
+	case wire.AdminLocks:
+		reply.Locks = new(backend.Locks)
+		*reply.Locks, err = local.Locks(ctx, req.Spans, req.Limit)
 	default:
 		http.NotFound(w, r)
 		return

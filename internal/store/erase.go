@@ -13,11 +13,16 @@ import (
 
 // Erase removes every lock and version in a span, outside any transaction. It is
 // not atomic, but it never uncovers an older value: a key's newest record goes last.
+// Nor does it orphan a long value, which goes together with its lock or record.
 func (s *Store) Erase(ctx context.Context, in span.Span) error {
 	unlock := func(keys [][]byte) error {
-		return s.run(ctx, keys, func(*exec) (mods []codec.Mod, _ error) {
+		return s.run(ctx, keys, func(x *exec) (mods []codec.Mod, _ error) {
 			for _, key := range keys {
 				mods = append(mods, codec.Mod{Family: codec.FamilyLock, Delete: true, Key: key})
+				// A lock that cannot be read goes all the same, and its value with the rest.
+				if entry, _ := x.Lock(key); entry.Exclusive() != nil && entry.Exclusive().HasLongValue() {
+					mods = append(mods, codec.Mod{Family: codec.FamilyDefault, Delete: true, Key: key, TS: entry.Exclusive().StartTS})
+				}
 			}
 			return mods, nil
 		})
@@ -54,8 +59,12 @@ func (s *Store) eraseFamily(ctx context.Context, disk *engine.Snapshot, f codec.
 		mods = nil
 		return failure == nil
 	}
-	err := disk.Entries(f, in, true, func(key []byte, ts tso.Timestamp, _ []byte) bool {
-		mods = append(mods, codec.Mod{Family: f, Delete: true, Key: bytes.Clone(key), TS: ts})
+	err := disk.Entries(f, in, true, func(key []byte, ts tso.Timestamp, record []byte) bool {
+		key = bytes.Clone(key)
+		mods = append(mods, codec.Mod{Family: f, Delete: true, Key: key, TS: ts})
+		if w := new(codec.Write); f == codec.FamilyWrite && w.Decode(record) == nil && w.HasLongValue() {
+			mods = append(mods, codec.Mod{Family: codec.FamilyDefault, Delete: true, Key: key, TS: w.StartTS})
+		}
 		return len(mods) < sweepKeys || write()
 	})
 	if err != nil || failure != nil {

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/perkv/perkv/internal/backend"
+	"github.com/perkv/perkv/internal/check"
+	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/store"
 )
 
@@ -19,6 +21,8 @@ const (
 	AdminReleaseHold = "release-hold"
 	AdminInspect     = "inspect"
 	AdminHistory     = "history"
+	AdminCheck       = "check"
+	AdminLocks       = "locks"
 )
 
 // An AdminRequest has the arguments of any call.
@@ -27,6 +31,9 @@ type AdminRequest struct {
 	Name string        `json:",omitempty"`
 	TS   ts            `json:",omitempty"`
 	TTL  time.Duration `json:",omitempty"`
+	// Spans are the keys that a check or a list of locks is to cover.
+	Spans []span.Span `json:",omitempty"`
+	Limit int         `json:",omitempty"`
 }
 
 // An AdminReply is one of a stream of JSON values, of which the last is Done.
@@ -34,6 +41,8 @@ type AdminReply struct {
 	Status  *backend.Status  `json:",omitempty"`
 	Records *store.Records   `json:",omitempty"`
 	Version *backend.Version `json:",omitempty"`
+	Check   *check.Report    `json:",omitempty"`
+	Locks   *backend.Locks   `json:",omitempty"`
 	Done    bool             `json:",omitempty"`
 	// Error is as [ErrorText] gives it.
 	Error string `json:",omitempty"`
