@@ -93,11 +93,15 @@ func (h *serviceHold) refresh(ctx context.Context) error {
 
 // set moves the hold, unless history already ends above ts. It returns where that is.
 func (h *serviceHold) set(ctx context.Context, ts tso.Timestamp) (tso.Timestamp, error) {
-	oldest, err := h.conn.pd.UpdateServiceGCSafePoint(ctx, h.id, int64(holdTTL.Seconds()), uint64(ts))
+	var oldest uint64
+	err := h.conn.persist(ctx, func() (err error) {
+		oldest, err = h.conn.pd.UpdateServiceGCSafePoint(ctx, h.id, int64(holdTTL.Seconds()), uint64(ts))
+		return err
+	})
 	if err == nil && tso.Timestamp(oldest) <= ts {
 		h.heldAt = ts
 	}
-	return tso.Timestamp(oldest), h.conn.explain(ctx, err)
+	return tso.Timestamp(oldest), err
 }
 
 // Enter pins at the floor for now, since the timestamp is a round trip away.

@@ -1,7 +1,6 @@
 package remote
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -18,10 +17,8 @@ import (
 	"github.com/perkv/perkv/internal/wire"
 )
 
-// A request can outlive a cancelled call, so it gets copies of the caller's keys.
-
 func (c *conn) Get(ctx context.Context, r mvcc.Read, key []byte) (mvcc.Value, error) {
-	req := &pb.GetRequest{Key: bytes.Clone(key), Version: uint64(r.TS), NeedCommitTs: r.NeedCommitTS}
+	req := &pb.GetRequest{Key: key, Version: uint64(r.TS), NeedCommitTs: r.NeedCommitTS}
 	resp, err := send[pb.GetResponse](ctx, c, toKey(req.Key), tikvrpc.NewRequest(tikvrpc.CmdGet, req, wire.ReadContext(&r)))
 	if err = cmp.Or(err, wire.Error(resp.Error)); err != nil || resp.NotFound {
 		return mvcc.Value{}, err
@@ -43,10 +40,6 @@ func inHalves(keys [][]byte, read func([][]byte) ([]*pb.KvPair, error)) ([]*pb.K
 }
 
 func (c *conn) BatchGet(ctx context.Context, r mvcc.Read, keys [][]byte) (rows []mvcc.Row, provisional bool, err error) {
-	keys = slices.Clone(keys)
-	for i := range keys {
-		keys[i] = bytes.Clone(keys[i])
-	}
 	pairs, err := inHalves(keys, func(keys [][]byte) ([]*pb.KvPair, error) {
 		req := &pb.BatchGetRequest{Keys: keys, Version: uint64(r.TS), NeedCommitTs: r.NeedCommitTS}
 		resp, err := send[pb.BatchGetResponse](ctx, c, toKeys(keys), tikvrpc.NewRequest(tikvrpc.CmdBatchGet, req, wire.ReadContext(&r)))

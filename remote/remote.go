@@ -40,6 +40,7 @@ import (
 	"github.com/perkv/perkv/internal/backend"
 	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/node"
+	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/txn"
 )
 
@@ -134,7 +135,7 @@ func (c *conn) Err() error {
 
 // Close finishes the commits under way and gives up the hold.
 func (c *conn) Close() error {
-	c.client.Wait()
+	c.client.Close()
 	ctx, cancel := context.WithTimeout(c.open, time.Second)
 	defer cancel()
 	c.hold.stop(ctx)
@@ -147,6 +148,18 @@ func (c *conn) disconnect() error {
 	c.regions.Close()
 	c.pd.Close()
 	return c.rpc.Close()
+}
+
+// Inspect first lets this DB's commits replace their locks.
+func (c *conn) Inspect(ctx context.Context, key []byte) (store.Records, error) {
+	c.client.Wait()
+	return c.admin.Inspect(ctx, key)
+}
+
+// History waits as Inspect does.
+func (c *conn) History(ctx context.Context, key []byte, yield func(backend.Version) bool) error {
+	c.client.Wait()
+	return c.admin.History(ctx, key, yield)
 }
 
 // Collect first lets go of what this DB no longer reads.

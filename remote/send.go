@@ -13,7 +13,6 @@ import (
 	"github.com/tikv/client-go/v2/tikvrpc"
 
 	"github.com/perkv/perkv/internal/codec"
-	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/txn"
@@ -24,57 +23,93 @@ const (
 	requestTimeout = 5 * time.Second
 	// commandTimeout bounds one attempt at a command.
 	commandTimeout = 30 * time.Second
-	// patience is how long a command waits, in all, for a server that is away.
+	// patience is how long a call waits, in all, for a server that is away.
 	patience = 20 * time.Second
+	// maxPause keeps the client from adding much to an election's time.
+	maxPause = 100 * time.Millisecond
 )
 
 // pastLastKey stands for the end of the key space where the protocol needs a key.
 var pastLastKey = bytes.Repeat([]byte{0xFF}, codec.MaxKeySize+1)
 
 func backoffer(ctx context.Context) *tikv.Backoffer {
-	return tikv.NewBackofferWithVars(ctx, int(patience.Milliseconds()), nil)
+	return tikv.NewBackoffer(ctx, int(patience.Milliseconds()))
 }
 
 // explain prefers the reasons for a failure that the caller can test for.
 func (c *conn) explain(ctx context.Context, err error) error {
-	if err == nil {
-		return nil
-	}
 	return cmp.Or(c.Err(), ctx.Err(), fmt.Errorf("the server is unavailable: %w", err))
+}
+
+// A retrier spaces out the attempts of one call. The first retry comes at once,
+// since after a split it will succeed.
+type retrier struct {
+	deadline time.Time
+	pause    time.Duration
+}
+
+// again waits for the next attempt, and reports whether there is to be one.
+func (r *retrier) again(ctx context.Context) bool {
+	if r.deadline.IsZero() {
+		r.deadline, r.pause = time.Now().Add(patience), time.Millisecond
+		return true
+	}
+	select {
+	case <-time.After(r.pause):
+		r.pause = min(2*r.pause, maxPause)
+		return time.Now().Before(r.deadline)
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// persist repeats a call to placement through a restart or a change of leader.
+func (c *conn) persist(ctx context.Context, call func() error) error {
+	for retry := (retrier{}); ; {
+		if err := cmp.Or(c.Err(), ctx.Err()); err != nil {
+			return err
+		}
+		err := call()
+		if err == nil {
+			return nil
+		}
+		if !retry.again(ctx) {
+			return c.explain(ctx, err)
+		}
+	}
 }
 
 // Timestamp implements [txn.Store].
 func (c *conn) Timestamp(ctx context.Context) (tso.Timestamp, error) {
-	var bo *tikv.Backoffer
-	for c.Err() == nil {
-		physical, logical, err := c.pd.GetTS(ctx)
-		if err == nil {
-			return tso.FromParts(physical, logical), nil
-		}
-		if bo == nil {
-			bo = backoffer(ctx)
-		}
-		if c.Err() != nil || bo.Backoff(tikv.BoRegionMiss(), err) != nil {
-			return 0, c.explain(ctx, err)
-		}
+	var physical, logical int64
+	err := c.persist(ctx, func() (err error) {
+		physical, logical, err = c.pd.GetTS(ctx)
+		return err
+	})
+	return tso.FromParts(physical, logical), err
+}
+
+// locate finds the region of key or, if below is set, of the keys just below it.
+func (c *conn) locate(ctx context.Context, key []byte, below bool) (loc *tikv.KeyLocation, err error) {
+	lookUp := c.regions.LocateKey
+	if below {
+		lookUp = c.regions.LocateEndKey
 	}
-	return 0, errs.ErrClosed
+	err = c.persist(ctx, func() (err error) {
+		loc, err = lookUp(tikv.NewNoopBackoff(ctx), key) // its own pauses grow to 3 s
+		return err
+	})
+	return loc, err
 }
 
 // Region implements [txn.Store].
 func (c *conn) Region(ctx context.Context, key []byte, reverse bool) (span.Span, error) {
-	if err := c.Err(); err != nil {
-		return span.Span{}, err
-	}
-	locate := c.regions.LocateKey
 	if reverse && len(key) == 0 {
-		key = pastLastKey
-	} else if reverse {
-		locate = c.regions.LocateEndKey
+		key, reverse = pastLastKey, false
 	}
-	loc, err := locate(backoffer(ctx), key)
+	loc, err := c.locate(ctx, key, reverse)
 	if err != nil {
-		return span.Span{}, c.explain(ctx, err)
+		return span.Span{}, err
 	}
 	return span.Span{Start: loc.StartKey, End: loc.EndKey}, nil
 }
@@ -96,33 +131,30 @@ func (r route) fits(regionEnd []byte) bool {
 }
 
 // exchange sends a request until a region answers it. lost says that an attempt
-// got no answer, and so may have run, or may yet.
-func (c *conn) exchange(ctx context.Context, to route, req *tikvrpc.Request) (resp any, lost bool, err error) {
-	for bo := backoffer(ctx); ; {
-		if err := cmp.Or(c.Err(), ctx.Err()); err != nil {
-			return nil, lost, err
+// got no answer, and so may have run, or may yet. The response is never nil.
+func exchange[Response any](ctx context.Context, c *conn, to route, req *tikvrpc.Request) (resp *Response, lost bool, err error) {
+	for retry := (retrier{}); ; req.IsRetryRequest = lost {
+		loc, err := c.locate(ctx, to.first, false)
+		if err == nil && !to.fits(loc.EndKey) {
+			err = txn.ErrRegionChanged
 		}
-		loc, err := c.regions.LocateKey(bo, to.first)
 		if err != nil {
-			return nil, lost, c.explain(ctx, err)
-		}
-		if !to.fits(loc.EndKey) {
-			return nil, lost, txn.ErrRegionChanged
+			return new(Response), lost, err
 		}
 		sender := tikv.NewRegionRequestSender(c.regions, c.rpc, oracle.NoopReadTSValidator{})
-		answer, _, err := sender.SendReq(bo, req, loc.Region, commandTimeout)
-		if lost = lost || err != nil || sender.GetRPCError() != nil; err != nil {
-			return nil, lost, c.explain(ctx, err)
+		answer, _, err := sender.SendReq(backoffer(ctx), req, loc.Region, commandTimeout)
+		if lost = lost || sender.GetRPCError() != nil; err != nil {
+			return new(Response), lost || ctx.Err() != nil, c.explain(ctx, err)
 		}
+		resp, ok := answer.Resp.(*Response)
 		misrouted, err := answer.GetRegionError()
-		if err == nil && misrouted == nil {
-			return answer.Resp, lost, nil
-		}
-		if err == nil {
-			err = bo.Backoff(tikv.BoRegionMiss(), errors.New(misrouted.String()))
-		}
-		if err != nil {
-			return nil, lost, c.explain(ctx, err)
+		switch {
+		case !ok || err != nil:
+			return new(Response), true, fmt.Errorf("the server answered %v with %T", req.Type, answer.Resp)
+		case misrouted == nil:
+			return resp, lost, nil
+		case !retry.again(ctx):
+			return new(Response), lost, c.explain(ctx, errors.New(misrouted.String()))
 		}
 	}
 }
@@ -130,33 +162,6 @@ func (c *conn) exchange(ctx context.Context, to route, req *tikvrpc.Request) (re
 // send is exchange for a command that decides no transaction, so that a lost
 // attempt does not matter.
 func send[Response any](ctx context.Context, c *conn, to route, req *tikvrpc.Request) (*Response, error) {
-	resp, _, err := c.exchange(ctx, to, req)
-	typed, _ := resp.(*Response)
-	if err == nil && typed == nil {
-		err = fmt.Errorf("the server answered %v with %T", req.Type, resp)
-	}
-	return cmp.Or(typed, new(Response)), err
-}
-
-// decide is exchange for a command that may commit a transaction. Once sent, it
-// is seen through whatever the context. refusal returns the answer's error, and
-// whether a lost attempt would have met the same.
-func decide[Response any](ctx context.Context, c *conn, to route, req *tikvrpc.Request, refusal func(*Response) (final bool, err error)) (*Response, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	resp, lost, err := c.exchange(context.WithoutCancel(ctx), to, req)
-	typed, _ := resp.(*Response)
-	final := false
-	switch {
-	case err != nil:
-	case typed == nil:
-		lost, err = true, fmt.Errorf("the server answered %v with %T", req.Type, resp)
-	default:
-		final, err = refusal(typed)
-	}
-	if err != nil && lost && !final {
-		return nil, fmt.Errorf("%w: %s", errs.ErrUndetermined, err.Error())
-	}
-	return typed, err
+	resp, _, err := exchange[Response](ctx, c, to, req)
+	return resp, err
 }

@@ -25,7 +25,6 @@ package txn
 import (
 	"context"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/perkv/perkv/internal/gc"
@@ -100,9 +99,6 @@ type Limits struct {
 const (
 	// lockTTL is how long a lock outlives its owner's last heartbeat.
 	lockTTL = 3 * time.Second
-	// cleanupTimeout bounds the work that goes on after a caller's context has
-	// ended. Whatever it leaves, others resolve.
-	cleanupTimeout = 20 * time.Second
 
 	// The most bytes of keys and values in one command.
 	wireBatch  = 16 << 10
@@ -122,12 +118,15 @@ type Client struct {
 	parallel    int
 	batchSize   int
 	scanLengths scanLengths
-	background  sync.WaitGroup
+
+	// commits are those under way over the wire, and secondaries what they leave to do.
+	commits, secondaries tasks
+	closed               chan struct{}
 }
 
 // NewClient returns a client of s, which may be a [Local].
 func NewClient(s Store, limits Limits) *Client {
-	c := &Client{store: s, limits: limits, batchSize: wireBatch, parallel: wireParallel}
+	c := &Client{store: s, limits: limits, batchSize: wireBatch, parallel: wireParallel, closed: make(chan struct{})}
 	if local, ok := s.(Local); ok {
 		// One batch at a time: they are large enough to want the same latches.
 		c.local, c.batchSize, c.parallel = local, localBatch, 1
@@ -135,19 +134,8 @@ func NewClient(s Store, limits Limits) *Client {
 	return c
 }
 
-// Wait returns once the secondaries of all commits so far are committed.
-func (c *Client) Wait() { c.background.Wait() }
-
 // now returns a new timestamp.
 func (c *Client) now(ctx context.Context) (tso.Timestamp, error) {
 	ts, err := c.store.Timestamp(ctx)
 	return ts, notCommitted(err)
-}
-
-// detach returns a context for finishing what a transaction has begun.
-func (c *Client) detach(ctx context.Context) (context.Context, context.CancelFunc) {
-	if ctx = context.WithoutCancel(ctx); c.local != nil {
-		return ctx, func() {} // nobody else would
-	}
-	return context.WithTimeout(ctx, cleanupTimeout)
 }

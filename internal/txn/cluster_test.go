@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -128,7 +129,21 @@ func (c *cluster) newClient(s txn.Store, w *wire, limits txn.Limits) client {
 	return client{coordinator, w}
 }
 
-var bothStores = map[string]func(*cluster, txn.Limits) client{"wire": (*cluster).connect, "local": (*cluster).embed}
+type connector = func(*cluster, txn.Limits) client
+
+var bothStores = map[string]connector{"wire": (*cluster).connect, "local": (*cluster).embed}
+
+// eachSeed runs a test on both stores with each of some seeds, or of fewer under -short.
+func eachSeed(t *testing.T, seeds, short uint64, test func(*cluster, connector, uint64)) {
+	if testing.Short() {
+		seeds = short
+	}
+	for seed := range seeds {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			eachCase(t, bothStores, func(c *cluster, connect connector) { test(c, connect, seed) })
+		})
+	}
+}
 
 // quiesce waits for all that the clients do in the background.
 func (c *cluster) quiesce() {

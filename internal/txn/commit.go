@@ -31,14 +31,14 @@ func (t *Txn) commit() error {
 	err := t.ctx.Err()
 	switch {
 	case err != nil:
+	case w.buffer.len() == 0 && !w.held.hasFlushed():
+		_ = t.Rollback() // a snapshot alone is serializable, whatever becomes of a rerun's locks
+	case t.client.local == nil:
+		err = t.commitWire()
 	case w.held.hasFlushed():
 		err = t.commitFlushed()
-	case w.buffer.len() == 0:
-		_ = t.Rollback() // a snapshot alone is serializable, whatever becomes of a rerun's locks
-	case t.client.local != nil:
-		err = t.commitLocal(t.mutations())
 	default:
-		err = t.commitWire()
+		err = t.commitLocal(t.mutations())
 	}
 	if err != nil && t.ended == nil {
 		err = t.fail(err)

@@ -228,7 +228,7 @@ func TestContextEndsAtEveryStep(t *testing.T) {
 }
 
 func TestAbandonedTransactionLetsGoWithItsContext(t *testing.T) {
-	eachCase(t, bothStores, func(c *cluster, connect func(*cluster, txn.Limits) client) {
+	eachCase(t, bothStores, func(c *cluster, connect connector) {
 		ctx, cancel := context.WithCancel(c.ctx)
 		defer cancel()
 		tx := new(txn.Txn)

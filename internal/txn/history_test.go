@@ -181,32 +181,24 @@ func (c *cluster) unsteady(rng *rand.Rand) fault {
 }
 
 func TestConcurrentTransactionsAreSerializable(t *testing.T) {
-	seeds := uint64(8)
-	if testing.Short() {
-		seeds = 1
-	}
-	for seed := range seeds {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			eachCase(t, bothStores, func(c *cluster, connect func(*cluster, txn.Limits) client) {
-				const workers, each = 6, 40
-				histories, failures := make([][]*record, workers), make([]error, workers)
-				// Local transactions take turns at the gate, and so share a coordinator.
-				w := connect(c, txn.Limits{Buffer: 900, Pinned: 1 << 20, Reads: 250})
-				w.inject(c.unsteady(rand.New(rand.NewPCG(seed, workers))))
-				var wg sync.WaitGroup
-				for i := range workers {
-					wg.Go(func() { histories[i], failures[i] = work(w, rand.New(rand.NewPCG(seed, uint64(i))), each) })
-				}
-				wg.Wait()
-				c.ok(errors.Join(failures...))
-				c.quiesce()
-				c.clean(accounts...)
-				want, err := replay(slices.Concat(histories...))
-				c.ok(err)
-				if c.same(c.contents(), want); want.sum() != 0 {
-					c.t.Fatalf("the balances add up to %d", want.sum())
-				}
-			})
-		})
-	}
+	eachSeed(t, 8, 1, func(c *cluster, connect connector, seed uint64) {
+		const workers, each = 6, 40
+		histories, failures := make([][]*record, workers), make([]error, workers)
+		// Local transactions take turns at the gate, and so share a coordinator.
+		w := connect(c, txn.Limits{Buffer: 900, Pinned: 1 << 20, Reads: 250})
+		w.inject(c.unsteady(rand.New(rand.NewPCG(seed, workers))))
+		var wg sync.WaitGroup
+		for i := range workers {
+			wg.Go(func() { histories[i], failures[i] = work(w, rand.New(rand.NewPCG(seed, uint64(i))), each) })
+		}
+		wg.Wait()
+		c.ok(errors.Join(failures...))
+		c.quiesce()
+		c.clean(accounts...)
+		want, err := replay(slices.Concat(histories...))
+		c.ok(err)
+		if c.same(c.contents(), want); want.sum() != 0 {
+			c.t.Fatalf("the balances add up to %d", want.sum())
+		}
+	})
 }

@@ -107,6 +107,8 @@ func (c *Client) keepAlive(ctx context.Context, primary []byte, startTS tso.Time
 			case <-tick:
 			case <-ctx.Done():
 				return
+			case <-c.closed:
+				return
 			}
 		}
 	})

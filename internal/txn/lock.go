@@ -159,8 +159,8 @@ func (h *holdings) lockRequest(key mvcc.LockKey, forUpdateTS tso.Timestamp) *sto
 	return req
 }
 
-// wait asks for a lock until it has it.
-func (h *holdings) wait(ctx context.Context, req *store.LockRequest) (*mvcc.LockResult, error) {
+// ask repeats a request for a lock until it has it.
+func (h *holdings) ask(ctx context.Context, req *store.LockRequest) (*mvcc.LockResult, error) {
 	patience := req.Wait
 	if h.metDead {
 		req.Wait = 0
@@ -169,6 +169,9 @@ func (h *holdings) wait(ctx context.Context, req *store.LockRequest) (*mvcc.Lock
 		results, err := h.client.store.Lock(ctx, req)
 		if err == nil {
 			return &results[0], nil
+		}
+		if woken, ok := errors.AsType[*mvcc.ConflictError](err); ok && woken.Reason == mvcc.ReasonPessimisticRetry && woken.OtherCommitTS == 0 {
+			continue // the wait ran out just as the key was freed
 		}
 		if blocked, ok := errors.AsType[*mvcc.LockedError](err); ok {
 			var live []obstacle

@@ -121,10 +121,14 @@ const (
 	maxDelay   = 100 * time.Millisecond
 )
 
-func (b *backoff) sleep(ctx context.Context) error {
+func (b *backoff) next() time.Duration {
 	b.delay = min(max(2*b.delay, firstDelay), maxDelay)
+	return b.delay/2 + rand.N(b.delay/2)
+}
+
+func (b *backoff) sleep(ctx context.Context) error {
 	select {
-	case <-time.After(b.delay/2 + rand.N(b.delay/2)):
+	case <-time.After(b.next()):
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

@@ -2,7 +2,6 @@ package txn_test
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -81,34 +80,26 @@ func (tr *tracer) scan(depth int) {
 }
 
 func TestTransactionSeesItsWritesAndAScanThoseBeforeIt(t *testing.T) {
-	seeds := uint64(18)
-	if testing.Short() {
-		seeds = 3
-	}
-	for seed := range seeds {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			eachCase(t, bothStores, func(c *cluster, connect func(*cluster, txn.Limits) client) {
-				keys := slices.Concat(numbered("a", 60), numbered("b", 5), numbered("d", 40))
-				stored := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return key[len(key)-1]%2 == 0 })
-				c.load("old", stored...)
-				limits := roomy
-				limits.Buffer = []int{500, 8000, 1 << 20}[seed%3]
-				opts := []txn.Options{optimistic, {Level: txn.SnapshotIsolation}, {Level: txn.ReadCommitted}}[seed/3%3]
-				tr := &tracer{c, rand.New(rand.NewPCG(seed, 0)), connect(c, limits).begin(opts), keys, filled("old", stored...)}
-				for range 200 {
-					tr.step(0)
-				}
-				c.ok(tr.tx.Commit())
-				c.quiesce()
-				c.clean(keys...)
-				c.same(c.contents(), tr.model)
-			})
-		})
-	}
+	eachSeed(t, 18, 3, func(c *cluster, connect connector, seed uint64) {
+		keys := slices.Concat(numbered("a", 60), numbered("b", 5), numbered("d", 40))
+		stored := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return key[len(key)-1]%2 == 0 })
+		c.load("old", stored...)
+		limits := roomy
+		limits.Buffer = []int{500, 8000, 1 << 20}[seed%3]
+		opts := []txn.Options{optimistic, {Level: txn.SnapshotIsolation}, {Level: txn.ReadCommitted}}[seed/3%3]
+		tr := &tracer{c, rand.New(rand.NewPCG(seed, 0)), connect(c, limits).begin(opts), keys, filled("old", stored...)}
+		for range 200 {
+			tr.step(0)
+		}
+		c.ok(tr.tx.Commit())
+		c.quiesce()
+		c.clean(keys...)
+		c.same(c.contents(), tr.model)
+	})
 }
 
 func TestLockedKeysAreLimited(t *testing.T) {
-	eachCase(t, bothStores, func(c *cluster, connect func(*cluster, txn.Limits) client) {
+	eachCase(t, bothStores, func(c *cluster, connect connector) {
 		keys := numbered("a", 20)
 		tx := connect(c, txn.Limits{Buffer: 500, Pinned: 2000, Reads: 200}).begin(pessimistic)
 		c.fails(put(tx, "v", keys...), errs.ErrTooLarge)

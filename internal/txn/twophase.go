@@ -23,6 +23,8 @@ type committer struct {
 	txn *Txn
 	*holdings
 	mutations []mvcc.Mutation
+	// placed says that a prewrite has left locks, or may have.
+	placed bool
 }
 
 // locked runs a step of the commit, while the end of the context cannot release
@@ -37,6 +39,14 @@ func (c *committer) locked(step func() error) error {
 }
 
 func (t *Txn) commitWire() error {
+	done, err := t.client.commits.add()
+	if err != nil {
+		return err
+	}
+	defer done()
+	if t.w.held.hasFlushed() {
+		return t.commitFlushed()
+	}
 	t.lockPrimary()
 	c := &committer{txn: t, holdings: t.holdings(), mutations: t.mutations()}
 	return c.locked(c.run)
@@ -47,7 +57,7 @@ func (c *committer) run() error {
 		c.setPrimary(c.mutations[0].Key)
 	}
 	err := c.decide()
-	if err != nil && !c.settled {
+	if err != nil && c.placed && !c.settled {
 		// Locks may lie on any of the keys, and prewrites may be yet to arrive.
 		ctx, cancel := c.client.detach(c.ctx)
 		defer cancel()
@@ -64,12 +74,12 @@ func (c *committer) decide() error {
 	req := c.request()
 	// The faster modes commit as they lock, which leaves no moment to validate in.
 	if reads := c.txn.toValidate(); reads.Empty() && !slices.ContainsFunc(c.mutations, isShared) {
-		// A transaction that committed before this call must come out below it.
+		// A transaction that began before this call must not see it.
 		now, err := c.client.now(c.ctx)
 		if err != nil {
 			return err
 		}
-		req.MinCommitTS = now + 1
+		req.MinCommitTS = now
 		req.OnePhase, req.Async = true, fitsAsync(c.mutations)
 	}
 	result, err := c.prewrite(req)
@@ -125,6 +135,7 @@ func (c *committer) prewrite(req mvcc.PrewriteRequest) (mvcc.PrewriteResult, err
 		result, err := p.send(ctx, req, batch)
 		mu.Lock()
 		defer mu.Unlock()
+		c.placed = c.placed || !errors.Is(err, errs.ErrConflict) && !errors.Is(err, errs.ErrKeyExists)
 		lost := errors.Is(err, errs.ErrUndetermined)
 		if lost {
 			inDoubt = err
@@ -186,12 +197,16 @@ func (c *committer) committed(commitTS tso.Timestamp, remaining [][]byte) {
 		return
 	}
 	h, written := c.holdings, &buffer{sorted: c.mutations}
-	c.client.background.Go(func() {
-		ctx, cancel := h.client.detach(h.ctx)
-		defer cancel()
+	done, err := c.client.secondaries.add()
+	if err != nil {
+		return
+	}
+	go func() {
+		defer done()
+		ctx := context.WithoutCancel(h.ctx)
 		_ = eachBatch(ctx, h.client, remaining, func(ctx context.Context, keys [][]byte) error {
 			return h.client.store.Commit(ctx, keys, h.startTS, commitTS)
 		})
 		_ = h.unlock(ctx, written)
-	})
+	}()
 }

@@ -27,7 +27,16 @@ func (c *committer) validate(commitTS tso.Timestamp) error {
 }
 
 func (c *committer) stale(row *mvcc.Row) error {
-	return &mvcc.ConflictError{Reason: mvcc.ReasonStaleRead, Key: row.Key, StartTS: c.startTS}
+	return &mvcc.ConflictError{Reason: mvcc.ReasonStaleRead, Key: row.Key, StartTS: c.startTS, OtherCommitTS: row.CommitTS}
+}
+
+// staleInScan is stale for a row of a scan, which does not say who wrote it.
+func (c *committer) staleInScan(now *snapshot, row *mvcc.Row) error {
+	// The conflict stands whatever becomes of this read.
+	if rows, _ := c.txn.batchGet(now, [][]byte{row.Key}, true, c.yield); len(rows) > 0 {
+		row = &rows[0]
+	}
+	return c.stale(row)
 }
 
 func (c *committer) validateKeys(now *snapshot, keys [][]byte) error {
@@ -60,9 +69,9 @@ func (c *committer) validateSpan(now *snapshot, in span.Span) error {
 		case errBefore != nil || errAfter != nil || was == nil && is == nil:
 			return cmp.Or(errBefore, errAfter)
 		case was == nil || is != nil && bytes.Compare(is.Key, was.Key) < 0:
-			return c.stale(is)
+			return c.staleInScan(now, is)
 		case is == nil || !bytes.Equal(was.Key, is.Key) || !bytes.Equal(was.Data, is.Data):
-			return c.stale(was)
+			return c.staleInScan(now, was)
 		}
 	}
 }

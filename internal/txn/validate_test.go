@@ -54,7 +54,7 @@ func TestValidation(t *testing.T) {
 	}
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {
-			eachCase(t, bothStores, func(c *cluster, connect func(*cluster, txn.Limits) client) {
+			eachCase(t, bothStores, func(c *cluster, connect connector) {
 				w := connect(c, roomy)
 				c.ok(w.run(optimistic, func(tx *txn.Txn) error { return put(tx, "old", "a1", "b1", "c1", "d1") }))
 				c.ok(w.run(optimistic, remove("c1")))
