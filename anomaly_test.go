@@ -33,7 +33,7 @@ func twoTxns(t *testing.T, m mode, pairs ...string) (db *perkv.DB, first, second
 }
 
 // No level mixes two writers. The second loses, or waits and comes after.
-func TestDirtyWrite(t *testing.T) {
+func (api) TestDirtyWrite(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		db, t1, t2 := twoTxns(t, m, "x=0", "y=0")
 		noErr(t, putPairs(t1, "x=1"))
@@ -52,7 +52,7 @@ func TestDirtyWrite(t *testing.T) {
 }
 
 // Each sees the other's key unchanged, which only a serializable one cannot commit.
-func TestDirtyRead(t *testing.T) {
+func (api) TestDirtyRead(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		_, t1, t2 := twoTxns(t, m, "x=0", "y=0")
 		noErr(t, errors.Join(putPairs(t1, "x=1"), putPairs(t2, "y=2")))
@@ -63,7 +63,7 @@ func TestDirtyRead(t *testing.T) {
 	})
 }
 
-func TestAbortedRead(t *testing.T) {
+func (api) TestAbortedRead(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		_, t1, t2 := twoTxns(t, m, "x=0")
 		noErr(t, putPairs(t1, "x=1"))
@@ -75,7 +75,7 @@ func TestAbortedRead(t *testing.T) {
 }
 
 // Read committed goes on to see the final value: a read is not repeatable.
-func TestIntermediateRead(t *testing.T) {
+func (api) TestIntermediateRead(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		_, t1, t2 := twoTxns(t, m, "x=0")
 		noErr(t, putPairs(t1, "x=draft"))
@@ -86,7 +86,7 @@ func TestIntermediateRead(t *testing.T) {
 	})
 }
 
-func TestLostUpdate(t *testing.T) {
+func (api) TestLostUpdate(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		for name, read := range map[string]func(*perkv.Txn) error{
 			"get":   func(tx *perkv.Txn) error { return errOf(readKey(tx.Get, "x")) },
@@ -108,7 +108,7 @@ func TestLostUpdate(t *testing.T) {
 
 // A conflict is found in the data, so it does not matter that the loser had done
 // nothing yet, or how much has happened since.
-func TestLostUpdateByATransactionThatStartedIdle(t *testing.T) {
+func (api) TestLostUpdateByATransactionThatStartedIdle(t *testing.T) {
 	for _, m := range modes[:4] {
 		t.Run(m.String(), func(t *testing.T) {
 			db := openDB(t, "k=0")
@@ -123,7 +123,7 @@ func TestLostUpdateByATransactionThatStartedIdle(t *testing.T) {
 	}
 }
 
-func TestReadSkew(t *testing.T) {
+func (api) TestReadSkew(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		_, t1, t2 := twoTxns(t, m, "x=50", "y=50")
 		wantValue(t, t1.Get, "x", "50")
@@ -133,7 +133,7 @@ func TestReadSkew(t *testing.T) {
 	})
 }
 
-func TestPhantom(t *testing.T) {
+func (api) TestPhantom(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		_, t1, t2 := twoTxns(t, m, "a1=1")
 		wantScan(t, t1, prefix("a"), "a1=1")
@@ -143,7 +143,7 @@ func TestPhantom(t *testing.T) {
 	})
 }
 
-func TestWriteSkew(t *testing.T) {
+func (api) TestWriteSkew(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		for start, pairs := range map[string][]string{"0": {"x=0", "y=0"}, absent: nil} {
 			db, t1, t2 := twoTxns(t, m, pairs...)
@@ -157,7 +157,7 @@ func TestWriteSkew(t *testing.T) {
 	})
 }
 
-func TestWriteSkewThroughRanges(t *testing.T) {
+func (api) TestWriteSkewThroughRanges(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		for name, history := range map[string][][]string{
 			"occupied": {{"a1=0", "b1=0"}}, "empty": nil, "only deleted": {{"a1=0", "a2=0", "b1=0"}, {"a1", "a2", "b1"}},
@@ -184,7 +184,7 @@ func TestWriteSkewThroughRanges(t *testing.T) {
 
 // The report shows the deposit without the withdrawal. The withdrawal then charges
 // a fee for an overdraft, as if it had come before the deposit.
-func TestReadOnlyAnomaly(t *testing.T) {
+func (api) TestReadOnlyAnomaly(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		db, withdrawal, deposit := twoTxns(t, m, "checking=0", "savings=0")
 		wantValue(t, withdrawal.Get, "checking", "0")
@@ -195,7 +195,7 @@ func TestReadOnlyAnomaly(t *testing.T) {
 	})
 }
 
-func TestDisjointTransactionsNeverConflict(t *testing.T) {
+func (api) TestDisjointTransactionsNeverConflict(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		db, t1, t2 := twoTxns(t, m, "a1=0", "b=0", "shared=0")
 		for p, tx := range map[string]*perkv.Txn{"a": t1, "b": t2} {

@@ -13,7 +13,7 @@ import (
 	"github.com/perkv/perkv"
 )
 
-func TestOwnBytes(t *testing.T) {
+func (api) TestOwnBytes(t *testing.T) {
 	scribble := func(b []byte) {
 		for i := range b[:cap(b)] {
 			b[:cap(b)][i] = '!'
@@ -69,7 +69,7 @@ func TestOwnBytes(t *testing.T) {
 	})
 }
 
-func TestOwnWrites(t *testing.T) {
+func (api) TestOwnWrites(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		db := openDB(t, "a=1", "c=1", "e=1")
 		tx := beginTxn(t, db, m.options()...)
@@ -85,7 +85,7 @@ func TestOwnWrites(t *testing.T) {
 	})
 }
 
-func TestEmptyValueIsAValue(t *testing.T) {
+func (api) TestEmptyValueIsAValue(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		db := openDB(t)
 		tx := beginTxn(t, db, m.options()...)
@@ -105,7 +105,7 @@ func TestEmptyValueIsAValue(t *testing.T) {
 	})
 }
 
-func TestLargestKeyAndValue(t *testing.T) {
+func (api) TestLargestKeyAndValue(t *testing.T) {
 	wantEqual(t, [2]int{perkv.MaxKeySize, perkv.MaxValueSize}, [2]int{7279, 8 << 20})
 	key, value := strings.Repeat("\xff", perkv.MaxKeySize), strings.Repeat("v", perkv.MaxValueSize)
 	for _, m := range modes[:2] {
@@ -116,7 +116,7 @@ func TestLargestKeyAndValue(t *testing.T) {
 	}
 }
 
-func TestScanRanges(t *testing.T) {
+func (api) TestScanRanges(t *testing.T) {
 	pairs := []string{"a=1", "a\x00=2", "ab=3", "a\xff=4", "a\xff\xff=5", "b=6", "\xff=7", "\xff\xff=8"}
 	between := func(start, end string) perkv.Range { return perkv.Range{Start: []byte(start), End: []byte(end)} }
 	buffered := beginTxn(t, openDB(t))
@@ -158,7 +158,7 @@ func numbered(p string, n int, value string) []string {
 	return pairs
 }
 
-func TestScanDependsOnlyOnWhatItConsumed(t *testing.T) {
+func (api) TestScanDependsOnlyOnWhatItConsumed(t *testing.T) {
 	for _, c := range []struct {
 		reverse  bool
 		write    string
@@ -181,7 +181,7 @@ func TestScanDependsOnlyOnWhatItConsumed(t *testing.T) {
 	}
 }
 
-func TestScanDoesNotSeeWritesMadeDuringIt(t *testing.T) {
+func (api) TestScanDoesNotSeeWritesMadeDuringIt(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		const n = 150 // several pages
 		db := openDB(t, numbered("k", n, "old")...)
@@ -198,7 +198,7 @@ func TestScanDoesNotSeeWritesMadeDuringIt(t *testing.T) {
 	})
 }
 
-func TestDeleteRange(t *testing.T) {
+func (api) TestDeleteRange(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		db := openDB(t, append(numbered("k", 200, "v"), "j=1", "l=1")...)
 		before, tx := beginTxn(t, db), beginTxn(t, db, m.options()...)
@@ -216,7 +216,7 @@ func TestDeleteRange(t *testing.T) {
 }
 
 // Every sequence of up to three steps, on a key with and without a value.
-func TestInsertAfterEarlierSteps(t *testing.T) {
+func (api) TestInsertAfterEarlierSteps(t *testing.T) {
 	steps := []string{"", "insert", "put", "delete", "get", "lock", "share", "flush"}
 	eachMode(t, func(t *testing.T, m mode) {
 		db := openDB(t)
@@ -278,7 +278,7 @@ func testInsert(t *testing.T, db *perkv.DB, m mode, key string, exists bool, seq
 	wantValue(t, beginTxn(t, db).Get, key, value)
 }
 
-func TestOneOfManyInsertsWins(t *testing.T) {
+func (api) TestOneOfManyInsertsWins(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		db, winners := openDB(t), make(chan int, 8)
 		together(t, cap(winners), func(i int) error {
@@ -295,7 +295,7 @@ func TestOneOfManyInsertsWins(t *testing.T) {
 	})
 }
 
-func TestCommitIsSeenByWhatBeginsAfterIt(t *testing.T) {
+func (api) TestCommitIsSeenByWhatBeginsAfterIt(t *testing.T) {
 	db := openDB(t)
 	together(t, len(modes), func(i int) error {
 		key := strconv.Itoa(i)
@@ -321,7 +321,7 @@ func TestCommitIsSeenByWhatBeginsAfterIt(t *testing.T) {
 	})
 }
 
-func TestCommitTSIsZeroWithoutACommit(t *testing.T) {
+func (api) TestCommitTSIsZeroWithoutACommit(t *testing.T) {
 	db := openDB(t, "k=1")
 	reader, undone, loser := beginTxn(t, db), beginTxn(t, db), beginTxn(t, db)
 	wantValue(t, reader.Get, "k", "1")
@@ -338,7 +338,7 @@ func TestCommitTSIsZeroWithoutACommit(t *testing.T) {
 	wantEqual(t, reader.CommitTS()|undone.CommitTS()|loser.CommitTS(), 0)
 }
 
-func TestAsOf(t *testing.T) {
+func (api) TestAsOf(t *testing.T) {
 	db := openDB(t)
 	first, second := commitPairs(t, db, "a=1", "b=1"), commitPairs(t, db, "a=2", "b")
 	commitPairs(t, db, "a=3")

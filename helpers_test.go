@@ -45,15 +45,6 @@ const (
 
 var errOwn = errors.New("the closure's own error")
 
-// openDB returns a database holding the given "key=value" pairs. Tests that need
-// nothing but the API get theirs here, so that they can run against any kind.
-func openDB(t *testing.T, pairs ...string) *perkv.DB {
-	t.Helper()
-	db := openDir(t, "", &perkv.Options{InMemory: true, MemoryLimit: smallMemory})
-	commitPairs(t, db, pairs...)
-	return db
-}
-
 func openDir(t *testing.T, dir string, opts *perkv.Options) *perkv.DB {
 	t.Helper()
 	db, err := perkv.Open(dir, opts)
@@ -275,9 +266,11 @@ func spawnUntilBlocked(t *testing.T, fn func() error) <-chan error {
 	})
 	header := "\ngoroutine " + <-id + " [select"
 	for start := time.Now(); len(done) == 0; time.Sleep(100 * time.Microsecond) {
-		_, stack, _ := strings.Cut(stacks(), header)
+		all := stacks()
+		_, stack, _ := strings.Cut(all, header)
 		stack, _, _ = strings.Cut(stack, "\n\n")
-		if strings.Contains(stack, "(*Store).await(") || strings.Contains(stack, "(*Store).passGate(") {
+		if strings.Contains(stack, "(*Store).await(") || strings.Contains(stack, "(*Store).passGate(") ||
+			strings.Contains(stack, remoteLock) && allQueued(all) {
 			break
 		}
 		if time.Since(start) > patience {
@@ -287,7 +280,24 @@ func spawnUntilBlocked(t *testing.T, fn func() error) <-chan error {
 	return done
 }
 
+const remoteLock = "remote.(*conn).Lock("
+
+// allQueued reports whether every remote request for a lock has reached the server's queue.
+func allQueued(stacks string) bool {
+	queued := 0
+	for stack := range strings.SplitSeq(stacks, "\n\n") {
+		if strings.Contains(stack, " [select") && strings.Contains(stack, "(*Store).await(") {
+			queued++
+		}
+	}
+	return queued == strings.Count(stacks, remoteLock)
+}
+
 func stacks() string {
-	buf := make([]byte, 512<<10)
-	return string(buf[:runtime.Stack(buf, true)])
+	for size := 256 << 10; ; size *= 2 {
+		buf := make([]byte, size)
+		if n := runtime.Stack(buf, true); n < size {
+			return string(buf[:n])
+		}
+	}
 }

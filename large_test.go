@@ -33,7 +33,7 @@ func wantFlushed(t *testing.T, db *perkv.DB, tx *perkv.Txn, key string) {
 	}
 }
 
-func TestLargeTransactionSeesItsFlushedWrites(t *testing.T) {
+func (api) TestLargeTransactionSeesItsFlushedWrites(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		db := openDB(t, "k0001=old", "k0003=old", "k0700=old", "locked=old")
 		before, tx := beginTxn(t, db), beginTxn(t, db, m.options()...)
@@ -69,7 +69,7 @@ func TestLargeTransactionSeesItsFlushedWrites(t *testing.T) {
 	})
 }
 
-func TestLargeTransactionRewritesWhatItScans(t *testing.T) {
+func (api) TestLargeTransactionRewritesWhatItScans(t *testing.T) {
 	for _, reverse := range []bool{false, true} {
 		db := openDB(t)
 		tx, drafts, finals := beginTxn(t, db), manyPairs("draft"), manyPairs("final")
@@ -87,7 +87,7 @@ func TestLargeTransactionRewritesWhatItScans(t *testing.T) {
 	}
 }
 
-func TestLockingReadWaitsUntilTheFlushHoldsTheKey(t *testing.T) {
+func (api) TestLockingReadWaitsUntilTheFlushHoldsTheKey(t *testing.T) {
 	db := openDB(t)
 	for i := range 20 {
 		tx, key := beginTxn(t, db), fmt.Append(nil, i)
@@ -97,13 +97,13 @@ func TestLockingReadWaitsUntilTheFlushHoldsTheKey(t *testing.T) {
 	}
 }
 
-func TestLargeDeleteRange(t *testing.T) {
+func (api) TestLargeDeleteRange(t *testing.T) {
 	db := openDB(t, numbered(strings.Repeat("k", 100), 4000, "v")...)
 	noErr(t, db.Update(t.Context(), func(tx *perkv.Txn) error { return tx.DeleteRange(perkv.Range{}) }))
 	wantContents(t, db, "")
 }
 
-func TestLargeRollback(t *testing.T) {
+func (api) TestLargeRollback(t *testing.T) {
 	db := openDB(t, "k0001=old")
 	tx := beginTxn(t, db)
 	noErr(t, putPairs(tx, manyPairs("undone")...))
@@ -117,7 +117,7 @@ func TestLargeRollback(t *testing.T) {
 	commitPairs(t, db, manyPairs("next")...)
 }
 
-func TestLargeTransactionLosesAConflict(t *testing.T) {
+func (api) TestLargeTransactionLosesAConflict(t *testing.T) {
 	for _, key := range []string{"k0000", "k0700", "k1499", "read"} {
 		t.Run(key, func(t *testing.T) {
 			db := openDB(t)
@@ -131,7 +131,7 @@ func TestLargeTransactionLosesAConflict(t *testing.T) {
 	}
 }
 
-func TestLargeInsertOfAnExistingKey(t *testing.T) {
+func (api) TestLargeInsertOfAnExistingKey(t *testing.T) {
 	db := openDB(t, "k0700=old")
 	wantErr(t, db.Update(t.Context(), func(tx *perkv.Txn) error {
 		for _, pair := range manyPairs("new") {
@@ -143,7 +143,7 @@ func TestLargeInsertOfAnExistingKey(t *testing.T) {
 	wantContents(t, db, "k0700=old")
 }
 
-func TestUpdateRerunsALargeTransaction(t *testing.T) {
+func (api) TestUpdateRerunsALargeTransaction(t *testing.T) {
 	db, pairs := openDB(t), manyPairs("new")
 	var rivals []<-chan error
 	runs := 0
@@ -165,7 +165,7 @@ func TestUpdateRerunsALargeTransaction(t *testing.T) {
 	wantContents(t, db, strings.Join(pairs, " "))
 }
 
-func TestTooManyLockedBytes(t *testing.T) {
+func (api) TestTooManyLockedBytes(t *testing.T) {
 	db := openDB(t)
 	tx, value := beginTxn(t, db, perkv.Pessimistic()), make([]byte, perkv.MaxValueSize)
 	var err error

@@ -30,7 +30,7 @@ func awaitLock(t *testing.T, get getter, key, want string) <-chan error {
 	})
 }
 
-func TestLockingReadReturnsTheNewestValue(t *testing.T) {
+func (api) TestLockingReadReturnsTheNewestValue(t *testing.T) {
 	eachLockingRead(t, func(t *testing.T, m mode, lock func(*perkv.Txn) getter) {
 		db, tx, _ := twoTxns(t, m, "changed=0", "deleted=0")
 		commitPairs(t, db, "changed=1", "deleted", "added=1", "unlocked=1")
@@ -44,7 +44,7 @@ func TestLockingReadReturnsTheNewestValue(t *testing.T) {
 	})
 }
 
-func TestLockingReadAloneCommitsOverANewerValue(t *testing.T) {
+func (api) TestLockingReadAloneCommitsOverANewerValue(t *testing.T) {
 	eachLockingRead(t, func(t *testing.T, m mode, lock func(*perkv.Txn) getter) {
 		db, tx, _ := twoTxns(t, m, "k=0")
 		commitPairs(t, db, "k=1")
@@ -55,7 +55,7 @@ func TestLockingReadAloneCommitsOverANewerValue(t *testing.T) {
 }
 
 // Where a level shows two values of one key, the caller has asked for the second.
-func TestLockingAKeyThatChangedSinceItWasRead(t *testing.T) {
+func (api) TestLockingAKeyThatChangedSinceItWasRead(t *testing.T) {
 	eachLockingRead(t, func(t *testing.T, m mode, lock func(*perkv.Txn) getter) {
 		db, tx, _ := twoTxns(t, m, "k=0")
 		wantValue(t, tx.Get, "k", "0")
@@ -71,7 +71,7 @@ func TestLockingAKeyThatChangedSinceItWasRead(t *testing.T) {
 	})
 }
 
-func TestSerializableValidatesMixedReadsWithoutWrites(t *testing.T) {
+func (api) TestSerializableValidatesMixedReadsWithoutWrites(t *testing.T) {
 	eachLockingRead(t, func(t *testing.T, m mode, lock func(*perkv.Txn) getter) {
 		db, tx, _ := twoTxns(t, m, "x=50", "y=50")
 		wantValue(t, tx.Get, "x", "50")
@@ -81,7 +81,7 @@ func TestSerializableValidatesMixedReadsWithoutWrites(t *testing.T) {
 	})
 }
 
-func TestLockKeepsOutWritersButNotReaders(t *testing.T) {
+func (api) TestLockKeepsOutWritersButNotReaders(t *testing.T) {
 	eachLockingRead(t, func(t *testing.T, m mode, lock func(*perkv.Txn) getter) {
 		for key, value := range map[string]string{"present": "0", "missing": absent} {
 			db, holder, waiter := twoTxns(t, m, "present=0")
@@ -95,7 +95,7 @@ func TestLockKeepsOutWritersButNotReaders(t *testing.T) {
 	})
 }
 
-func TestWriterIsNotStarvedBySharers(t *testing.T) {
+func (api) TestWriterIsNotStarvedBySharers(t *testing.T) {
 	db := openDB(t, "k=0")
 	sharers := []*perkv.Txn{beginTxn(t, db), beginTxn(t, db), beginTxn(t, db)}
 	for _, tx := range sharers {
@@ -110,7 +110,7 @@ func TestWriterIsNotStarvedBySharers(t *testing.T) {
 	noErr(t, errors.Join(receive(t, first), receive(t, second), late.Commit(), later.Commit()))
 }
 
-func TestOneOfTwoSharersGetsToWrite(t *testing.T) {
+func (api) TestOneOfTwoSharersGetsToWrite(t *testing.T) {
 	eachMode(t, func(t *testing.T, m mode) {
 		db, t1, t2 := twoTxns(t, m, "k=0")
 		wantValue(t, t1.GetForShare, "k", "0")
@@ -123,7 +123,7 @@ func TestOneOfTwoSharersGetsToWrite(t *testing.T) {
 	})
 }
 
-func TestOldestWaiterGoesFirst(t *testing.T) {
+func (api) TestOldestWaiterGoesFirst(t *testing.T) {
 	db := openDB(t)
 	txns := make([]*perkv.Txn, 8)
 	for i := range txns {
@@ -147,7 +147,7 @@ func TestOldestWaiterGoesFirst(t *testing.T) {
 	}
 }
 
-func TestWaitEndsWithItsContext(t *testing.T) {
+func (api) TestWaitEndsWithItsContext(t *testing.T) {
 	eachLockingRead(t, func(t *testing.T, m mode, lock func(*perkv.Txn) getter) {
 		db, holder, _ := twoTxns(t, m, "k=0")
 		wantValue(t, holder.GetForUpdate, "k", "0")
@@ -164,7 +164,7 @@ func TestWaitEndsWithItsContext(t *testing.T) {
 	})
 }
 
-func TestAbandonedTransactionFreesItsLocksWithItsContext(t *testing.T) {
+func (api) TestAbandonedTransactionFreesItsLocksWithItsContext(t *testing.T) {
 	db := openDB(t, "k=0")
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -186,7 +186,7 @@ func TestAbandonedTransactionFreesItsLocksWithItsContext(t *testing.T) {
 	wantContents(t, db, "k=0")
 }
 
-func TestDeadlockHasOneVictim(t *testing.T) {
+func (api) TestDeadlockHasOneVictim(t *testing.T) {
 	for n := 2; n <= 10; n++ {
 		t.Run(strconv.Itoa(n), func(t *testing.T) {
 			db, txns := openDB(t), make([]*perkv.Txn, n)

@@ -31,7 +31,7 @@ func wantUnusable(t *testing.T, tx *perkv.Txn, cause error) {
 	noErr(t, tx.Rollback())
 }
 
-func TestRefusedArgumentLeavesTheTransactionAsItWas(t *testing.T) {
+func (api) TestRefusedArgumentLeavesTheTransactionAsItWas(t *testing.T) {
 	long := make([]byte, perkv.MaxValueSize+1)
 	eachMode(t, func(t *testing.T, m mode) {
 		db := openDB(t)
@@ -51,13 +51,13 @@ func TestRefusedArgumentLeavesTheTransactionAsItWas(t *testing.T) {
 	})
 }
 
-func TestUnknownIsolationLevel(t *testing.T) {
+func (api) TestUnknownIsolationLevel(t *testing.T) {
 	db := openDB(t)
 	wantErr(t, errOf(db.Begin(t.Context(), perkv.WithIsolation(7))), nil, "isolation level 7")
 	noErr(t, errOf(db.Begin(t.Context(), perkv.TxnOption{})))
 }
 
-func TestViewRefusesWrites(t *testing.T) {
+func (api) TestViewRefusesWrites(t *testing.T) {
 	db := openDB(t, "k=1")
 	noErr(t, db.View(t.Context(), func(tx *perkv.Txn) error {
 		for _, err := range append(writeCalls(tx, []byte("k")), tx.DeleteRange(prefix("none"))) {
@@ -68,7 +68,7 @@ func TestViewRefusesWrites(t *testing.T) {
 	wantContents(t, db, "k=1")
 }
 
-func TestFinishedTransaction(t *testing.T) {
+func (api) TestFinishedTransaction(t *testing.T) {
 	db := openDB(t)
 	committed, undone := beginTxn(t, db), beginTxn(t, db)
 	noErr(t, errors.Join(finish(committed, "k=1"), putPairs(undone, "k=2"), undone.Rollback()))
@@ -84,7 +84,7 @@ func TestFinishedTransaction(t *testing.T) {
 	wantContents(t, db, "k=1")
 }
 
-func TestTransactionFinishedDuringItsScan(t *testing.T) {
+func (api) TestTransactionFinishedDuringItsScan(t *testing.T) {
 	tx := beginTxn(t, openDB(t, "a=1", "b=1"))
 	var got []error
 	for _, err := range tx.Scan(perkv.Range{}) {
@@ -95,7 +95,7 @@ func TestTransactionFinishedDuringItsScan(t *testing.T) {
 	wantErr(t, got[1], perkv.ErrTxnDone)
 }
 
-func TestClosureThatEndsBadlyLeavesNothing(t *testing.T) {
+func (api) TestClosureThatEndsBadlyLeavesNothing(t *testing.T) {
 	type ending func(*perkv.Txn, context.CancelFunc) error
 	for name, c := range map[string]struct {
 		end  ending
@@ -135,7 +135,7 @@ func TestClosureThatEndsBadlyLeavesNothing(t *testing.T) {
 	}
 }
 
-func TestCancelledContext(t *testing.T) {
+func (api) TestCancelledContext(t *testing.T) {
 	db := openDB(t, "k=1")
 	ctx, cancel := context.WithCancel(t.Context())
 	tx, err := db.Begin(ctx)
@@ -155,7 +155,7 @@ func wantNoTransactions(ctx context.Context, t *testing.T, db *perkv.DB, cause e
 	}
 }
 
-func TestClosedDB(t *testing.T) {
+func (api) TestClosedDB(t *testing.T) {
 	db := openDB(t, "k=1")
 	reader, writer, holder, waiter := beginTxn(t, db), beginTxn(t, db), beginTxn(t, db), beginTxn(t, db)
 	noErr(t, putPairs(writer, "other=1"))

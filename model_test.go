@@ -4,15 +4,17 @@ import (
 	"context"
 	"errors"
 	"flag"
+	"fmt"
 	"maps"
 	"slices"
-	"strconv"
+	"sync"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"pgregory.net/rapid"
 
 	"github.com/perkv/perkv"
+	"github.com/perkv/perkv/remote"
 )
 
 var modelKeys = []string{"a", "a\x00", "b", "bbbbbbbb", "c", "d", "e", "\xff"}
@@ -42,7 +44,7 @@ func keysIn(r perkv.Range) []string {
 // would wait. Reads must match it exactly. A commit must fail if its level says
 // so, and may fail only if a concurrent transaction touched the same key.
 type model struct {
-	disk    vfs.FS
+	connect func() (*perkv.DB, error)
 	db      *perkv.DB
 	now     state
 	history map[perkv.Timestamp]state
@@ -67,17 +69,34 @@ type modelTxn struct {
 	flushing bool
 }
 
-func TestAgainstModel(t *testing.T) {
-	defaults := map[string]string{
-		"rapid.seed": strconv.FormatUint(*seed, 10), "rapid.checks": strconv.Itoa(rounds(300)), "rapid.steps": "80", "rapid.nofailfile": "true",
+// ownRapidFlags are those that the command line has not set.
+var ownRapidFlags = sync.OnceValue(func() map[string]bool {
+	own := map[string]bool{"rapid.seed": true, "rapid.checks": true, "rapid.steps": true, "rapid.nofailfile": true}
+	flag.Visit(func(f *flag.Flag) { delete(own, f.Name) })
+	return own
+})
+
+func (api) TestAgainstModel(outer *testing.T) {
+	for name, value := range map[string]any{
+		"rapid.seed": *seed, "rapid.checks": rounds(pick(isRemote(outer), 20, 300)), "rapid.steps": 80, "rapid.nofailfile": true,
+	} {
+		if ownRapidFlags()[name] {
+			noErr(outer, flag.Set(name, fmt.Sprint(value)))
+		}
 	}
-	flag.Visit(func(f *flag.Flag) { delete(defaults, f.Name) })
-	for name, value := range defaults {
-		noErr(t, flag.Set(name, value))
-	}
-	rapid.Check(t, func(t *rapid.T) {
-		m := &model{disk: vfs.NewMem(), now: state{}, contested: map[string]bool{}, history: map[perkv.Timestamp]state{}}
-		m.connect(t)
+	rapid.Check(outer, func(t *rapid.T) {
+		m := &model{now: state{}, contested: map[string]bool{}, history: map[perkv.Timestamp]state{}}
+		if isRemote(outer) {
+			s := startServer(outer, rapid.Bool().Draw(t, "cut"))
+			defer s.Stop()
+			m.connect = func() (*perkv.DB, error) {
+				return remote.Dial(context.Background(), []string{s.Addr}, &remote.Options{MemoryLimit: smallMemory})
+			}
+		} else {
+			disk := vfs.NewMem()
+			m.connect = func() (*perkv.DB, error) { return openFS(disk, false, 0) }
+		}
+		m.reopen(t)
 		defer func() { noErr(t, m.db.Close()) }()
 		t.Repeat(map[string]func(*rapid.T){
 			"get": m.step(m.get), "scan": m.step(m.scan), "lock": m.step(m.lock), "put": m.step(m.put), "put again": m.step(m.put),
@@ -91,8 +110,8 @@ func TestAgainstModel(t *testing.T) {
 	})
 }
 
-func (m *model) connect(t *rapid.T) {
-	db, err := openFS(m.disk, false, 0)
+func (m *model) reopen(t *rapid.T) {
+	db, err := m.connect()
 	noErr(t, err)
 	m.db, m.open = db, nil
 }
@@ -117,7 +136,7 @@ func (m *model) check(t *rapid.T, want state, opts ...perkv.TxnOption) {
 func (m *model) lookBack(t *rapid.T) {
 	if rapid.IntRange(0, 7).Draw(t, "reopen") == 7 {
 		noErr(t, m.db.Close())
-		m.connect(t)
+		m.reopen(t)
 	}
 	if m.check(t, m.now); len(m.history) > 0 {
 		ts := slices.Sorted(maps.Keys(m.history))[rapid.IntRange(0, len(m.history)-1).Draw(t, "commit")]

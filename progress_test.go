@@ -11,7 +11,7 @@ import (
 	"github.com/perkv/perkv"
 )
 
-func TestUpdateRetriesAsAVictim(t *testing.T) {
+func (api) TestUpdateRetriesAsAVictim(t *testing.T) {
 	db := openDB(t)
 	rival := beginTxn(t, db, perkv.Pessimistic())
 	noErr(t, putPairs(rival, "b=1"))
@@ -31,9 +31,9 @@ func TestUpdateRetriesAsAVictim(t *testing.T) {
 	wantContents(t, db, "a=2 b=2")
 }
 
-func TestHotCounter(t *testing.T) {
+func (api) TestHotCounter(t *testing.T) {
 	const writers = 16
-	each := rounds(60)
+	each := roundsIn(t, 60)
 	eachMode(t, func(t *testing.T, m mode) {
 		db := openDB(t)
 		together(t, writers, func(w int) (err error) {
@@ -52,11 +52,11 @@ func TestHotCounter(t *testing.T) {
 	})
 }
 
-func TestTransfersAmongFewKeys(t *testing.T) {
+func (api) TestTransfersAmongFewKeys(t *testing.T) {
 	db := openDB(t)
 	together(t, 12, func(w int) (err error) {
 		rng, m := rand.New(rand.NewPCG(*seed, uint64(w))), modes[w%4]
-		for i := 0; i < rounds(60) && err == nil; i++ {
+		for i := 0; i < roundsIn(t, 60) && err == nil; i++ {
 			accounts, how := rng.Perm(5)[:2], rng.IntN(3)
 			err = db.Update(t.Context(), func(tx *perkv.Txn) error {
 				for j, account := range accounts {
@@ -102,7 +102,8 @@ func updateAgainstRival(t *testing.T, db *perkv.DB, fn func(tx *perkv.Txn, run i
 	return runs
 }
 
-func TestScanFinishesUnderConstantWrites(t *testing.T) {
+func (api) TestScanFinishesUnderConstantWrites(t *testing.T) {
+	needsGate(t)
 	db := openDB(t)
 	wantEqual(t, updateAgainstRival(t, db, func(tx *perkv.Txn, run int) (string, error) {
 		seen, err := scanPairs(tx, prefix("k"))
@@ -111,7 +112,17 @@ func TestScanFinishesUnderConstantWrites(t *testing.T) {
 	wantContents(t, db, "k1=v k2=v saw=k1=v")
 }
 
-func TestUpdateThatTouchesOtherKeysEachRunFinishes(t *testing.T) {
+func (api) TestScanFinishesOverAHotKey(t *testing.T) {
+	db := openDB(t, "k1=0")
+	wantEqual(t, updateAgainstRival(t, db, func(tx *perkv.Txn, run int) (string, error) {
+		seen, err := scanPairs(tx, prefix("k"))
+		return fmt.Sprint("k1=", run), errors.Join(err, putPairs(tx, "saw="+seen))
+	}), 2)
+	wantContents(t, db, "k1=2 saw=k1=1")
+}
+
+func (api) TestUpdateThatTouchesOtherKeysEachRunFinishes(t *testing.T) {
+	needsGate(t)
 	for name, readsOnly := range map[string]bool{"reads": true, "writes": false} {
 		t.Run(name, func(t *testing.T) {
 			db := openDB(t)
@@ -124,7 +135,7 @@ func TestUpdateThatTouchesOtherKeysEachRunFinishes(t *testing.T) {
 	}
 }
 
-func TestScansThatOvertakeEachOtherAllFinish(t *testing.T) {
+func (api) TestScansThatOvertakeEachOtherAllFinish(t *testing.T) {
 	db := openDB(t)
 	const writers, each = 8, 15
 	together(t, writers, func(w int) (err error) {

@@ -52,7 +52,7 @@ func randomSteps(tx *perkv.Txn, rng *rand.Rand, readOnly bool) (events []event, 
 }
 
 // Run one at a time in timestamp order, the transactions must read what they did.
-func TestConcurrentHistoryIsSerializable(t *testing.T) {
+func (api) TestConcurrentHistoryIsSerializable(t *testing.T) {
 	type record struct {
 		ts     perkv.Timestamp
 		events []event
@@ -62,7 +62,7 @@ func TestConcurrentHistoryIsSerializable(t *testing.T) {
 	db := openDB(t)
 	together(t, 8, func(w int) error {
 		rng := rand.New(rand.NewPCG(*seed, uint64(w)))
-		for range rounds(400) {
+		for range roundsIn(t, 400) {
 			var last *perkv.Txn
 			var events []event
 			how, opts := rng.IntN(5), modes[rng.IntN(2)].options()

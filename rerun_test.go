@@ -7,7 +7,7 @@ import (
 )
 
 // A rerun that waits for a lock must not hold up one that needs only the gate.
-func TestWaitingRerunDoesNotHoldUpOthers(t *testing.T) {
+func (api) TestWaitingRerunDoesNotHoldUpOthers(t *testing.T) {
 	db, ctx := openDB(t), t.Context()
 	scanAndPut := func(prefix, key string, meanwhile func()) error {
 		return db.Update(ctx, func(tx *perkv.Txn) error {

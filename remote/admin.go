@@ -24,7 +24,8 @@ import (
 
 // admin makes the calls that are perkv's own.
 type admin struct {
-	url       func() string
+	// members returns the URLs to try, in order.
+	members   func() []string
 	transport *http.Transport
 	closed    atomic.Bool
 }
@@ -61,6 +62,22 @@ func (a *admin) disconnect() {
 	a.transport.CloseIdleConnections()
 }
 
+// post goes to the first member that answers. Every call can be made twice.
+func (a *admin) post(ctx context.Context, name string, body []byte) (_ *http.Response, failures error) {
+	for _, url := range a.members() {
+		req, err := http.NewRequestWithContext(ctx, http.MethodPost, url+wire.AdminPath+name, bytes.NewReader(body))
+		if err != nil {
+			return nil, err
+		}
+		resp, err := a.transport.RoundTrip(req)
+		if err == nil {
+			return resp, nil
+		}
+		failures = errors.Join(failures, err)
+	}
+	return nil, failures
+}
+
 // call gives each reply to take, until it returns false.
 func (a *admin) call(ctx context.Context, name string, args wire.AdminRequest, take func(*wire.AdminReply) bool) error {
 	if a.closed.Load() {
@@ -70,11 +87,7 @@ func (a *admin) call(ctx context.Context, name string, args wire.AdminRequest, t
 	if err != nil {
 		return err
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, a.url()+wire.AdminPath+name, bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	resp, err := a.transport.RoundTrip(req)
+	resp, err := a.post(ctx, name, body)
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}

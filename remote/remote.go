@@ -26,6 +26,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -116,13 +117,19 @@ func connect(ctx context.Context, addrs []string, opts *Options) (*conn, error) 
 	codec := tikv.NewCodecPDClient(tikv.ModeTxn, placement)
 	c.pd, c.regions = codec, tikv.NewRegionCache(codec)
 	c.rpc = tikv.NewRPCClient(tikv.WithSecurity(security), tikv.WithCodec(codec.GetCodec()))
-	c.admin.url = placement.GetLeaderURL
+	c.admin.members = c.members
 	c.client = txn.NewClient(c, node.TxnLimits(memoryLimit))
 	c.client.Holds = &c.hold
 	if err := c.hold.start(ctx, c, cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))); err != nil {
 		return nil, errors.Join(err, c.disconnect())
 	}
 	return c, nil
+}
+
+// members returns the URLs of placement's members, the leader's first.
+func (c *conn) members() []string {
+	leader, all := c.pd.GetLeaderURL(), slices.Clone(c.pd.GetServiceDiscovery().GetServiceURLs())
+	return append([]string{leader}, slices.DeleteFunc(all, func(url string) bool { return url == leader })...)
 }
 
 // Err implements [backend.Backend].
@@ -133,13 +140,15 @@ func (c *conn) Err() error {
 	return nil
 }
 
-// Close finishes the commits under way and gives up the hold.
+// Close finishes the commits under way, and gives up the locks and the hold. Those
+// lapse by themselves, so they are not worth a long wait.
 func (c *conn) Close() error {
 	c.client.Close()
-	ctx, cancel := context.WithTimeout(c.open, time.Second)
-	defer cancel()
-	c.hold.stop(ctx)
-	return c.disconnect()
+	disconnect := sync.OnceValue(c.disconnect)
+	defer time.AfterFunc(farewellTimeout, func() { _ = disconnect() }).Stop()
+	c.client.Abandon()
+	c.hold.stop(c.open)
+	return disconnect()
 }
 
 func (c *conn) disconnect() error {

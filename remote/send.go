@@ -25,6 +25,8 @@ const (
 	commandTimeout = 30 * time.Second
 	// patience is how long a call waits, in all, for a server that is away.
 	patience = 20 * time.Second
+	// farewellTimeout bounds what Close tells the server.
+	farewellTimeout = 3 * time.Second
 	// maxPause keeps the client from adding much to an election's time.
 	maxPause = 100 * time.Millisecond
 )

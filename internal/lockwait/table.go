@@ -157,6 +157,17 @@ func (t *Table[R]) Pop(key []byte, accept func(*Waiter[R]) bool) *Waiter[R] {
 	return w
 }
 
+// Evict takes out a transaction's waiters for key.
+func (t *Table[R]) Evict(txn tso.Timestamp, key []byte) []*Waiter[R] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	evicted := slices.DeleteFunc(slices.Clone(t.byTxn[txn]), func(w *Waiter[R]) bool { return w.queue.key != string(key) })
+	for _, w := range evicted {
+		t.remove(w)
+	}
+	return evicted
+}
+
 // Leave takes w out, unless someone else has. changed is when the lock last
 // changed hands, or zero.
 func (t *Table[R]) Leave(w *Waiter[R]) (left bool, changed time.Time) {

@@ -3,6 +3,7 @@ package store
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -66,6 +67,9 @@ func (s *Store) Commit(ctx context.Context, keys [][]byte, startTS, commitTS tso
 	ahead := false
 	err := s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) {
 		mods, err := mvcc.Commit(x.view, keys, startTS, commitTS)
+		if _, pushed := errors.AsType[*mvcc.CommitTSExpiredError](err); pushed {
+			s.overtaken.add(startTS)
+		}
 		if err != nil {
 			return mods, err
 		}
@@ -123,6 +127,11 @@ func (s *Store) CheckStatus(ctx context.Context, req *mvcc.StatusRequest) (statu
 	s.flights.observe(req.Now)
 	err = s.run(ctx, [][]byte{req.Primary}, func(x *exec) (mods []codec.Mod, err error) {
 		status, mods, err = mvcc.CheckStatus(x.view, req)
+		if status.Action == mvcc.Pushed && len(mods) > 0 && s.overtaken.has(req.StartTS) {
+			patient := *req
+			patient.CallerTS = 0
+			status, mods, err = mvcc.CheckStatus(x.view, &patient)
+		}
 		return mods, err
 	})
 	return status, err
@@ -158,10 +167,16 @@ func (s *Store) Resolve(ctx context.Context, in span.Span, outcomes mvcc.Outcome
 	})
 }
 
-// Unlock runs [mvcc.Unlock].
+// Unlock runs [mvcc.Unlock]. At [tso.Max] it also ends the transaction's waits
+// for the keys, which a remote client has no other way to cancel.
 func (s *Store) Unlock(ctx context.Context, keys [][]byte, startTS, forUpdateTS tso.Timestamp) error {
 	defer s.meter.took(metrics.Unlock, time.Now())
-	return s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) { return mvcc.Unlock(x.view, keys, startTS, forUpdateTS) })
+	return s.run(ctx, keys, func(x *exec) ([]codec.Mod, error) {
+		if forUpdateTS == tso.Max && s.waits.Len() > 0 {
+			s.dismiss(startTS, keys)
+		}
+		return mvcc.Unlock(x.view, keys, startTS, forUpdateTS)
+	})
 }
 
 // UnlockSpan is Unlock for whatever the transaction holds in a span.

@@ -49,14 +49,15 @@ type Store struct {
 	oracle *tso.Oracle
 	log    Log
 
-	latches  latch.Table
-	flights  flights
-	mem      *memengine.Engine
-	mirror   mirror
-	reserved reservations
-	waits    *lockwait.Table[*lockWait]
-	gate     atomic.Pointer[gate]
-	gating   sync.Mutex
+	latches   latch.Table
+	flights   flights
+	mem       *memengine.Engine
+	mirror    mirror
+	reserved  reservations
+	waits     *lockwait.Table[*lockWait]
+	overtaken overtaken
+	gate      atomic.Pointer[gate]
+	gating    sync.Mutex
 
 	// applied counts calls to apply, so that a view knows when its disk snapshot is behind.
 	applied  atomic.Uint64

@@ -190,6 +190,15 @@ func retry(w *waiter, key []byte, by releaser) error {
 	}
 }
 
+// dismiss wakes a transaction's requests for some keys, whose latches are held.
+func (s *Store) dismiss(txn tso.Timestamp, keys [][]byte) {
+	for _, key := range keys {
+		for _, w := range s.waits.Evict(txn, key) {
+			w.Request.answer <- lockAnswer{err: retry(w, key, releaser{})}
+		}
+	}
+}
+
 // handOver tells the queues of the lock changes in mods, whose latches are held.
 func (s *Store) handOver(mods []codec.Mod) {
 	for i := range mods {

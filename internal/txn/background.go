@@ -96,3 +96,27 @@ func (c *Client) Close() {
 	c.secondaries.close()
 	close(c.closed)
 }
+
+// Abandon comes after Close, and gives back what open transactions hold. One
+// that is in the middle of a call leaves its locks to run out.
+func (c *Client) Abandon() {
+	var releasing sync.WaitGroup
+	for holder := range c.holders.Range {
+		if h, _ := holder.(*holdings); h.mu.TryLock() {
+			releasing.Go(func() {
+				defer h.mu.Unlock()
+				_ = h.releaseLocked() // or they run out
+			})
+		}
+	}
+	releasing.Wait()
+}
+
+func (c *Client) checkOpen() error {
+	select {
+	case <-c.closed:
+		return errs.ErrClosed
+	default:
+		return nil
+	}
+}

@@ -25,6 +25,7 @@ package txn
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/perkv/perkv/internal/gc"
@@ -121,7 +122,9 @@ type Client struct {
 
 	// commits are those under way over the wire, and secondaries what they leave to do.
 	commits, secondaries tasks
-	closed               chan struct{}
+	// holders has, as its keys, the holdings that have a primary over the wire.
+	holders sync.Map
+	closed  chan struct{}
 }
 
 // NewClient returns a client of s, which may be a [Local].

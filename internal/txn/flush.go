@@ -78,7 +78,7 @@ func (t *Txn) startFlush() error {
 func (h *holdings) startFlush(t *Txn, writes []mvcc.Mutation) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if err := h.ctx.Err(); err != nil {
+	if err := h.undone(); err != nil {
 		return err
 	}
 	if h.primary == nil {
@@ -137,6 +137,9 @@ func (h *holdings) letReadersPush() error {
 // undone returns why the holdings may have been given back from another
 // goroutine, or nil.
 func (h *holdings) undone() error {
+	if err := h.client.checkOpen(); err != nil {
+		return err
+	}
 	if f := h.flush; f != nil {
 		select {
 		case <-f.done:

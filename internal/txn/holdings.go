@@ -15,9 +15,9 @@ import (
 // holdings is what a transaction has in the store before it commits: pessimistic
 // locks, and prewritten ones.
 //
-// When the transaction's context ends, or a flush fails, they are given back from
-// another goroutine. So the transaction changes them only under mu, and that goroutine
-// changes nothing but settled.
+// When the transaction's context ends, a flush fails or the client is closed, they
+// are given back from another goroutine. So the transaction changes them only under
+// mu, and that goroutine changes nothing but settled.
 type holdings struct {
 	client  *Client
 	ctx     context.Context
@@ -85,6 +85,7 @@ func (h *holdings) setPrimary(key []byte) {
 	h.primary = bytes.Clone(key)
 	if h.client.local == nil {
 		h.stopHeartbeat = h.client.keepAlive(h.ctx, h.primary, h.startTS, h.ttl)
+		h.client.holders.Store(h, nil)
 	}
 }
 
@@ -129,6 +130,7 @@ func (h *holdings) settleLocked() bool {
 	}
 	if h.stopHeartbeat != nil {
 		h.stopHeartbeat()
+		h.client.holders.Delete(h)
 	}
 	return true
 }
@@ -137,6 +139,10 @@ func (h *holdings) settleLocked() bool {
 func (h *holdings) release() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	return h.releaseLocked()
+}
+
+func (h *holdings) releaseLocked() error {
 	if !h.settleLocked() {
 		return nil
 	}
@@ -197,3 +203,12 @@ type waitMutex chan struct{}
 
 func (m waitMutex) Lock()   { m <- struct{}{} }
 func (m waitMutex) Unlock() { <-m }
+
+func (m waitMutex) TryLock() bool {
+	select {
+	case m <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}

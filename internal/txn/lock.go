@@ -2,6 +2,7 @@ package txn
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -167,7 +168,7 @@ func (h *holdings) ask(ctx context.Context, req *store.LockRequest) (*mvcc.LockR
 	}
 	for ; ; req.TTL, req.Wait = h.ttl(), patience {
 		results, err := h.client.store.Lock(ctx, req)
-		if err == nil {
+		if err = cmp.Or(h.client.checkOpen(), err); err == nil {
 			return &results[0], nil
 		}
 		if woken, ok := errors.AsType[*mvcc.ConflictError](err); ok && woken.Reason == mvcc.ReasonPessimisticRetry && woken.OtherCommitTS == 0 {

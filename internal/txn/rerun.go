@@ -2,6 +2,7 @@ package txn
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 
@@ -28,6 +29,9 @@ type rerun struct {
 	locksWrites bool
 	gate        []span.Span
 	raised      bool // it has its turn at the gate
+	// contested lists the keys that earlier runs lost on. The wire has no gate, so
+	// there they are locked even if they lie in a scan or a large transaction.
+	contested []string
 }
 
 func (r *rerun) gated() bool { return r != nil && r.raised }
@@ -37,7 +41,7 @@ func (t *Txn) planRerun() *rerun {
 	w := t.w
 	next := &rerun{attempt: 1, locks: map[string]bool{}}
 	if last := w.rerun; last != nil {
-		next.attempt, next.locks, next.gate = last.attempt+1, last.locks, last.gate
+		next.attempt, next.locks, next.gate, next.contested = last.attempt+1, last.locks, last.gate, last.contested
 	}
 	w.reads.seal()
 	writes := w.buffer.mutations()
@@ -70,11 +74,25 @@ func (t *Txn) planRerun() *rerun {
 	default:
 		next.gate = append(next.gate, w.reads.asSpans()...)
 	}
+	if t.client.local == nil {
+		next.lockContested(w.lost)
+	}
 	// A large transaction that died early has not shown where it would go on to write.
 	if next.gate = span.Merge(next.gate); next.attempt > gateAllAfter || next.attempt > 1 && !next.locksWrites {
 		next.gate = []span.Span{{}}
 	}
 	return next
+}
+
+func (r *rerun) lockContested(lost error) {
+	if conflict, ok := errors.AsType[*mvcc.ConflictError](lost); ok && len(conflict.Key) > 0 && len(r.contested) < maxRerunLocks {
+		r.contested = append(r.contested, string(conflict.Key))
+	}
+	for _, key := range r.contested {
+		if _, wanted := r.locks[key]; !wanted {
+			r.want(key, false)
+		}
+	}
 }
 
 func (r *rerun) want(key string, shared bool) {
