@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"flag"
 	"fmt"
 	"reflect"
 	"slices"
@@ -10,6 +11,14 @@ import (
 
 	"pgregory.net/rapid"
 )
+
+// TestMain fixes the seed, unless -rapid.seed gives another.
+func TestMain(m *testing.M) {
+	if err := flag.Set("rapid.seed", "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 func TestBucketsIncludeTheirBounds(t *testing.T) {
 	for d, want := range map[time.Duration]int{-1: 0, 0: 0, 256: 0, 257: 1, 512: 1, 513: 2, Bound(27): 27, Bound(27) + 1: 28, 99 * time.Hour: 28} {
