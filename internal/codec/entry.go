@@ -33,6 +33,17 @@ func (e *LockEntry) Exclusive() *Lock {
 	return &e.Holders[0]
 }
 
+// KeyBytes returns the length of all the keys that the holders name.
+func (e *LockEntry) KeyBytes() (size int) {
+	for i := range e.Holders {
+		size += len(e.Holders[i].Primary)
+		for _, key := range e.Holders[i].Secondaries {
+			size += len(key)
+		}
+	}
+	return size
+}
+
 // HeldBy returns the lock of the given transaction, exclusive or shared, or nil.
 func (e *LockEntry) HeldBy(startTS tso.Timestamp) *Lock {
 	if e != nil {

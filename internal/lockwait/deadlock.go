@@ -14,6 +14,8 @@ type Wait struct {
 	Txn, Holder tso.Timestamp
 	// Key is empty if the wait is at a gate and not for a lock.
 	Key []byte
+	// Tag is the waiter's.
+	Tag []byte
 }
 
 // A DeadlockError is given to the victim of a cycle.
@@ -50,7 +52,7 @@ func (t *Table[R]) breakCycles(q *queue[R]) {
 		}
 		chain := make([]Wait, len(cycle))
 		for i, w := range cycle {
-			chain[i] = Wait{w.Txn, cycle[(i+1)%len(cycle)].Txn, []byte(w.queue.key)}
+			chain[i] = Wait{w.Txn, cycle[(i+1)%len(cycle)].Txn, []byte(w.queue.key), w.Tag}
 		}
 		victim := cycle[len(cycle)-1]
 		t.remove(victim)
@@ -87,7 +89,7 @@ func (t *Table[R]) Waits() (waits []Wait) {
 	for _, q := range t.queues {
 		for _, w := range q.waiters {
 			for _, holder := range q.holders {
-				waits = append(waits, Wait{w.Txn, holder, []byte(q.key)})
+				waits = append(waits, Wait{w.Txn, holder, []byte(q.key), w.Tag})
 			}
 		}
 	}

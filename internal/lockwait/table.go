@@ -25,6 +25,8 @@ import (
 type Waiter[R any] struct {
 	Txn     tso.Timestamp
 	Request R
+	// Tag is the client's label for the wait, if it gave one.
+	Tag []byte
 
 	queue   *queue[R] // nil while not queued
 	arrival uint64

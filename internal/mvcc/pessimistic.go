@@ -30,6 +30,8 @@ type LockRequest struct {
 	OnlyIfExists bool
 	// Force locks a single key even over a commit newer than ForUpdateTS.
 	Force bool
+	// MaxBytes, if set, fails a request whose values come to more.
+	MaxBytes int
 }
 
 // Reads reports whether the request reads at ForUpdateTS, and so raises max_ts.
@@ -74,7 +76,7 @@ type LockResult struct {
 // returns that modification together with its [LockedError].
 func Lock(snap Snapshot, req *LockRequest) ([]LockResult, []codec.Mod, error) {
 	l := locker{LockRequest: req, command: command{snap: snap}}
-	results := make([]LockResult, len(req.Keys))
+	results, size := make([]LockResult, len(req.Keys)), 0
 	for i, k := range req.Keys {
 		entry, err := snap.Lock(k.Key)
 		if err != nil {
@@ -92,6 +94,9 @@ func Lock(snap Snapshot, req *LockRequest) ([]LockResult, []codec.Mod, error) {
 			results[i], err = l.reenter(k, entry, own)
 		default:
 			results[i], err = l.acquire(k, entry)
+		}
+		if size += len(results[i].Data); req.MaxBytes > 0 && size > req.MaxBytes {
+			err = fmt.Errorf("values to return are %w: the limit is %d bytes; lock fewer keys at once", errs.ErrTooLarge, req.MaxBytes)
 		}
 		if err != nil {
 			return nil, nil, err

@@ -101,13 +101,22 @@ type scanner struct {
 	sampled int
 }
 
+// Size is about how many bytes a row takes.
+func (r *Row) Size() int {
+	size := len(r.Key) + len(r.Data)
+	if r.Blocker != nil {
+		size += r.Blocker.KeyBytes()
+	}
+	return size
+}
+
 func (s *scanner) full() bool {
 	return len(s.rows) >= s.Limit || s.MaxBytes > 0 && s.size >= s.MaxBytes
 }
 
 func (s *scanner) add(row Row) {
 	s.rows = append(s.rows, row)
-	s.size += len(row.Key) + len(row.Data)
+	s.size += row.Size()
 }
 
 func (s *scanner) readCommitted(in span.Span) error {
@@ -191,7 +200,7 @@ func (s *scanner) takeFrom(from int) []Row {
 	taken := append([]Row(nil), s.rows[from:]...)
 	s.rows = s.rows[:from]
 	for _, row := range taken {
-		s.size -= len(row.Key) + len(row.Data)
+		s.size -= row.Size()
 	}
 	return taken
 }

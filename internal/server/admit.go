@@ -1,14 +1,17 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/pingcap/kvproto/pkg/errorpb"
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
 	"github.com/pingcap/kvproto/pkg/tikvpb"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
@@ -17,7 +20,6 @@ import (
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
-	"github.com/perkv/perkv/internal/wire"
 )
 
 // kv is the store's service.
@@ -27,10 +29,16 @@ type kv struct {
 	store     *store.Store
 	bulkReads chan struct{}
 	workers   chan func()
+	// largeRequests and unsent count bytes over all batch streams.
+	largeRequests *semaphore.Weighted
+	unsent        atomic.Int64
 }
 
 func newKV(s *Server) *kv {
-	return &kv{Server: s, store: s.node.Store, bulkReads: make(chan struct{}, maxBulkReads), workers: make(chan func())}
+	return &kv{
+		Server: s, store: s.node.Store, bulkReads: make(chan struct{}, maxBulkReads), workers: make(chan func()),
+		largeRequests: semaphore.NewWeighted(maxLargeRequests),
+	}
 }
 
 var errAPIVersion = fmt.Errorf("%w: perkv serves API V1 only, without keyspaces", errors.ErrUnsupported)
@@ -111,6 +119,22 @@ func (k *kv) admitTxn(ctx context.Context, c *pb.Context, startTS uint64, keys .
 	return r, err
 }
 
+// admitLocks is admitTxn for a command that locks keys, and stores size more bytes with them.
+func (k *kv) admitLocks(ctx context.Context, c *pb.Context, startTS uint64, primary []byte, keys [][]byte, size int) error {
+	r, err := k.admitTxn(ctx, c, startTS, keys...)
+	if err != nil {
+		return err
+	}
+	for _, key := range keys {
+		if len(key) == 0 || len(primary) == 0 {
+			return fmt.Errorf("%w: %w", mvcc.ErrInvalid, errs.ErrEmptyKey)
+		}
+		// Each lock repeats the primary. Clients leave that out when they size a batch, so it counts only in part.
+		size += len(key) + len(primary)/8
+	}
+	return cmp.Or(mvcc.CheckSize(primary, nil), checkWrite(r, size))
+}
+
 // admitSpan returns the part of a span in the request's region, which must be
 // where a scan of it starts. An empty bound is the region's.
 func (k *kv) admitSpan(c *pb.Context, in span.Span, reverse bool) (span.Span, error) {
@@ -158,43 +182,4 @@ func exceptLatest(ts uint64) uint64 {
 		return 0
 	}
 	return ts
-}
-
-// reportAll puts a command's error where the protocol wants it. What it returns
-// fails the call itself.
-func reportAll(err error, region **errorpb.Error, keys *[]*pb.KeyError) error {
-	if err == nil {
-		return nil
-	}
-	misrouted, ok := errors.AsType[regionError](err)
-	switch {
-	case ok:
-		*region = misrouted.detail
-	case errors.Is(err, errs.ErrUndetermined), errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return unavailable(err)
-	case errors.Is(err, errs.ErrClosed):
-		*region = &errorpb.Error{Message: "the server is stopping"}
-	default:
-		*keys = wire.KeyErrors(err)
-	}
-	return nil
-}
-
-// report is reportAll for a reply that has room for one key error.
-func report(err error, region **errorpb.Error, key **pb.KeyError) error {
-	var keys []*pb.KeyError
-	if err = reportAll(err, region, &keys); len(keys) > 0 {
-		*key = keys[0]
-	}
-	return err
-}
-
-// reportText is reportAll for a reply whose error is a string.
-func reportText(err error, region **errorpb.Error, text *string) error {
-	var keys []*pb.KeyError
-	failure := reportAll(err, region, &keys)
-	if len(keys) > 0 {
-		*text = wire.ErrorText(err)
-	}
-	return failure
 }

@@ -21,10 +21,14 @@ type batchStream struct {
 	end    context.CancelCauseFunc
 	// slots has an entry for each request under way. When it is full, reading stops.
 	slots chan struct{}
+	// bulkSlots has an entry for each request under way whose reply may be large.
+	bulkSlots chan struct{}
 
 	mu      sync.Mutex
 	replies tikvpb.BatchCommandsResponse
-	unsent  int // bytes
+	queued  int64 // bytes
+	// taken wakes those who wait for the queue to shorten.
+	taken   sync.Cond
 	sending bool
 	// lastFeedback belongs to whoever is sending.
 	lastFeedback time.Time
@@ -33,11 +37,16 @@ type batchStream struct {
 var errNotReading = status.Error(codes.ResourceExhausted, "the client is not reading its replies")
 
 func (k *kv) BatchCommands(stream tikvpb.Tikv_BatchCommandsServer) error {
-	b := &batchStream{kv: k, stream: stream, slots: make(chan struct{}, maxRunning)}
+	b := &batchStream{kv: k, stream: stream, slots: make(chan struct{}, maxRunning), bulkSlots: make(chan struct{}, maxStreamBulkReads)}
+	b.taken.L = &b.mu
 	b.ctx, b.end = context.WithCancelCause(stream.Context())
 	// Returning is the only way to end a Recv or a Send that is stuck.
 	go func() { b.end(b.receive()) }()
 	<-b.ctx.Done()
+	b.mu.Lock()
+	_, size := b.take()
+	b.mu.Unlock()
+	b.unsent.Add(-size)
 	if err := context.Cause(b.ctx); !errors.Is(err, io.EOF) {
 		return err
 	}
@@ -49,7 +58,7 @@ func (b *batchStream) receive() error {
 		batch, err := b.stream.Recv()
 		if errors.Is(err, io.EOF) {
 			// The client has no more to ask, but may still be listening.
-			for taken := 0; taken < maxRunning && b.takeSlot(); {
+			for taken := 0; taken < maxRunning && b.enter(b.slots); {
 				taken++
 			}
 		}
@@ -65,9 +74,9 @@ func (b *batchStream) receive() error {
 	}
 }
 
-func (b *batchStream) takeSlot() bool {
+func (b *batchStream) enter(slots chan struct{}) bool {
 	select {
-	case b.slots <- struct{}{}:
+	case slots <- struct{}{}:
 		return true
 	case <-b.ctx.Done():
 		return false
@@ -79,12 +88,22 @@ func (b *batchStream) start(batch *tikvpb.BatchCommandsRequest) error {
 		if req.GetGet() != nil {
 			continue
 		}
-		if !b.takeSlot() {
+		size := int64(req.Size())
+		large := size >= largeRequest
+		if !b.enter(b.slots) || large && b.largeRequests.Acquire(b.ctx, size) != nil {
 			return b.ctx.Err()
 		}
+		id := batch.RequestIds[i]
 		b.spawn(func() {
 			defer func() { <-b.slots }()
-			b.queue(batch.RequestIds[i], b.dispatch(b.ctx, req))
+			if readsInBulk(req) && b.enter(b.bulkSlots) {
+				defer func() { <-b.bulkSlots }()
+			}
+			resp := b.dispatch(b.ctx, req)
+			if large {
+				b.largeRequests.Release(size)
+			}
+			b.queue(id, resp)
 			b.send()
 		})
 	}
@@ -96,6 +115,11 @@ func (b *batchStream) start(batch *tikvpb.BatchCommandsRequest) error {
 	}
 	b.send()
 	return b.ctx.Err()
+}
+
+// readsInBulk leaves out locks, which a few long waits would otherwise hold up.
+func readsInBulk(req *batchRequest) bool {
+	return req.GetScan() != nil || req.GetBatchGet() != nil || req.GetBufferBatchGet() != nil || req.GetScanLock() != nil
 }
 
 // workerIdle is how long a goroutine, with the stack that it has grown, waits for more work.
@@ -120,31 +144,53 @@ func (k *kv) spawn(work func()) {
 	}
 }
 
+// queue adds a reply to those to send. It returns once the client is keeping up.
 func (b *batchStream) queue(id uint64, resp *batchResponse) {
 	const overhead = 64
-	size := resp.Size() + overhead
+	size := int64(resp.Size() + overhead)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.unsent += size; b.unsent > maxUnsent {
+	if b.queued >= backlog && b.unsent.Load() > maxUnsent {
 		b.end(errNotReading)
+	}
+	if b.ctx.Err() != nil {
 		return
 	}
+	b.queued += size
+	b.unsent.Add(size)
 	b.replies.RequestIds, b.replies.Responses = append(b.replies.RequestIds, id), append(b.replies.Responses, resp)
 	if feedback := resp.GetGetHealthFeedback(); feedback != nil {
 		b.replies.HealthFeedback = feedback.HealthFeedback
 	}
+	for b.queued >= backlog && b.ctx.Err() == nil {
+		if b.sending {
+			b.taken.Wait()
+		} else {
+			b.sendLocked()
+		}
+	}
+}
+
+// take empties the queue. It needs mu.
+func (b *batchStream) take() (replies tikvpb.BatchCommandsResponse, size int64) {
+	replies, size = b.replies, b.queued
+	b.replies, b.queued = tikvpb.BatchCommandsResponse{}, 0
+	b.taken.Broadcast()
+	return replies, size
 }
 
 // send sends the queued replies, unless someone else is at it and will.
 func (b *batchStream) send() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.sending {
-		return
+	if !b.sending {
+		b.sendLocked()
 	}
+}
+
+func (b *batchStream) sendLocked() {
 	for b.sending = true; len(b.replies.RequestIds) > 0 && b.ctx.Err() == nil; {
-		replies := b.replies
-		b.replies, b.unsent = tikvpb.BatchCommandsResponse{}, 0
+		replies, size := b.take()
 		b.mu.Unlock()
 		if now := time.Now(); replies.HealthFeedback == nil && now.Sub(b.lastFeedback) >= time.Second {
 			replies.HealthFeedback, b.lastFeedback = healthFeedback(), now
@@ -154,6 +200,7 @@ func (b *batchStream) send() {
 			b.end(err)
 		}
 		stuck.Stop()
+		b.unsent.Add(-size)
 		b.mu.Lock()
 	}
 	b.sending = false

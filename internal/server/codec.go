@@ -42,5 +42,9 @@ func (protoCodec) Unmarshal(data mem.BufferSlice, v any) error {
 		return standardCodec.Unmarshal(data, v)
 	}
 	// Not from the pool: some of kvproto's fields keep pointing into their input.
-	return m.Unmarshal(data.Materialize())
+	b := data.Materialize()
+	if err := checkFields(b, v); err != nil {
+		return err
+	}
+	return m.Unmarshal(b)
 }

@@ -51,7 +51,14 @@ func (e *etcd) MemberList(context.Context, *pb.MemberListRequest) (*pb.MemberLis
 	return &pb.MemberListResponse{Header: e.header(), Members: []*pb.Member{{ID: m.MemberId, Name: m.Name, ClientURLs: m.ClientUrls}}}, nil
 }
 
-func (e *etcd) Put(_ context.Context, req *pb.PutRequest) (*pb.PutResponse, error) {
+func (e *etcd) Put(ctx context.Context, req *pb.PutRequest) (*pb.PutResponse, error) {
+	if bytes.HasSuffix(req.Key, []byte(safePointKey)) {
+		// Anything else would make every other client refuse its reads.
+		ts, err := strconv.ParseUint(string(req.Value), 10, 64)
+		if err != nil || e.server.issued(ctx, ts) != nil {
+			return nil, status.Error(codes.InvalidArgument, "the safe point must be a decimal timestamp that is not in the future")
+		}
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if _, held := e.keys[string(req.Key)]; !held && len(e.keys) >= maxEtcdKeys || len(req.Key)+len(req.Value) > maxEtcdEntry {

@@ -22,7 +22,7 @@ func (s *Server) handler() http.Handler {
 	mux.HandleFunc("GET /healthz", s.healthz)
 	mux.HandleFunc("GET /config", s.getConfig)
 	mux.HandleFunc("POST /config", s.setConfig)
-	mux.HandleFunc("GET /pd/api/v1/min-resolved-ts", minResolvedTS)
+	mux.HandleFunc("GET /pd/api/v1/min-resolved-ts", s.minResolvedTS)
 	mux.HandleFunc("POST "+wire.AdminPath+"{call}", s.admin)
 	return s.keepBrowsersOut(http.MaxBytesHandler(mux, maxHTTPBody))
 }
@@ -78,7 +78,7 @@ func (s *Server) setConfig(w http.ResponseWriter, r *http.Request) {
 	s.node.Store.SetLocksInMemory(value == "true")
 }
 
-// minResolvedTS promises nothing: a stale read is served as any other.
-func minResolvedTS(w http.ResponseWriter, _ *http.Request) {
-	_ = writeJSON(w, object{"min_resolved_ts": 0, "is_real_time": true, "stores_min_resolved_ts": map[int]int{placement.StoreID: 0}})
+func (s *Server) minResolvedTS(w http.ResponseWriter, _ *http.Request) {
+	ts := s.safeTS()
+	_ = writeJSON(w, object{"min_resolved_ts": ts, "is_real_time": true, "stores_min_resolved_ts": map[int]uint64{placement.StoreID: ts}})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pingcap/kvproto/pkg/errorpb"
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
 
 	"github.com/perkv/perkv/internal/mvcc"
@@ -17,13 +18,25 @@ import (
 	"github.com/perkv/perkv/internal/wire"
 )
 
+var errBackwards = fmt.Errorf("%w: the range ends before it starts", mvcc.ErrInvalid)
+
+func backwards(start, end []byte) bool { return len(end) > 0 && bytes.Compare(start, end) > 0 }
+
 func (k *kv) KvDeleteRange(ctx context.Context, req *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
 	resp := new(pb.DeleteRangeResponse)
 	in, err := k.admitSpan(req.Context, span.Span{Start: req.StartKey, End: req.EndKey}, false)
-	if err == nil && !req.NotifyOnly {
+	switch {
+	case err != nil:
+	case backwards(req.StartKey, req.EndKey):
+		err = errBackwards
+	case !in.Empty() && len(req.EndKey) > 0 && !bytes.Equal(in.End, req.EndKey):
+		// To erase only this region's part would pass for having erased it all.
+		err = regionError{&errorpb.Error{Message: "the range ends beyond the region",
+			KeyNotInRegion: &errorpb.KeyNotInRegion{Key: req.EndKey, RegionId: req.Context.RegionId}}}
+	case !req.NotifyOnly:
 		err = k.store.Erase(ctx, in)
 	}
-	return resp, reportText(err, &resp.RegionError, &resp.Error)
+	return resp, k.reportText(err, &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) UnsafeDestroyRange(ctx context.Context, req *pb.UnsafeDestroyRangeRequest) (*pb.UnsafeDestroyRangeResponse, error) {
@@ -35,10 +48,12 @@ func (k *kv) UnsafeDestroyRange(ctx context.Context, req *pb.UnsafeDestroyRangeR
 	case len(req.StartKey)+len(req.EndKey) == 0:
 		// It has no region to bound it, so an empty message would erase everything.
 		err = fmt.Errorf("%w: the range to destroy needs a start or an end", mvcc.ErrInvalid)
+	case backwards(req.StartKey, req.EndKey):
+		err = errBackwards
 	default:
 		err = k.store.Erase(ctx, span.Span{Start: req.StartKey, End: req.EndKey})
 	}
-	return resp, reportText(err, &resp.RegionError, &resp.Error)
+	return resp, k.reportText(err, &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) SplitRegion(_ context.Context, req *pb.SplitRegionRequest) (*pb.SplitRegionResponse, error) {
@@ -60,7 +75,7 @@ func (k *kv) SplitRegion(_ context.Context, req *pb.SplitRegionRequest) (*pb.Spl
 	if len(parts) == 2 {
 		resp.Left, resp.Right = resp.Regions[0], resp.Regions[1] //nolint:staticcheck // old clients read them
 	}
-	return resp, reportAll(err, &resp.RegionError, &resp.Errors)
+	return resp, k.reportAll(err, &resp.RegionError, &resp.Errors)
 }
 
 func (s *Server) inspect(ctx context.Context, key []byte) (*store.Records, error) {
@@ -70,8 +85,11 @@ func (s *Server) inspect(ctx context.Context, key []byte) (*store.Records, error
 
 func (k *kv) mvccInfo(ctx context.Context, key []byte) (info *pb.MvccInfo, err error) {
 	err = k.bulk(ctx, func() error {
-		records, err := k.inspect(ctx, key)
-		info = wire.MvccInfo(records)
+		records, whole, err := k.store.InspectWithin(key, maxReplyBytes)
+		if err == nil && !whole {
+			return errReplyTooLarge
+		}
+		info = wire.MvccInfo(&records)
 		return err
 	})
 	return info, err
@@ -83,7 +101,7 @@ func (k *kv) MvccGetByKey(ctx context.Context, req *pb.MvccGetByKeyRequest) (*pb
 	if err == nil {
 		resp.Info, err = k.mvccInfo(ctx, req.Key)
 	}
-	return resp, reportText(err, &resp.RegionError, &resp.Error)
+	return resp, k.reportText(err, &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) MvccGetByStartTs(ctx context.Context, req *pb.MvccGetByStartTsRequest) (*pb.MvccGetByStartTsResponse, error) { //nolint:revive // the protocol's name
@@ -95,16 +113,22 @@ func (k *kv) MvccGetByStartTs(ctx context.Context, req *pb.MvccGetByStartTsReque
 	if found {
 		resp.Info, err = k.mvccInfo(ctx, resp.Key)
 	}
-	return resp, reportText(err, &resp.RegionError, &resp.Error)
+	return resp, k.reportText(err, &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) GetLockWaitInfo(context.Context, *pb.GetLockWaitInfoRequest) (*pb.GetLockWaitInfoResponse, error) {
 	return &pb.GetLockWaitInfoResponse{Entries: wire.WaitEntries(k.store.Waits())}, nil
 }
 
-// GetStoreSafeTS promises nothing: a stale read is served as any other.
-func (*kv) GetStoreSafeTS(context.Context, *pb.StoreSafeTSRequest) (*pb.StoreSafeTSResponse, error) {
-	return new(pb.StoreSafeTSResponse), nil
+// safeTS returns the latest timestamp for a stale read. That is served as any
+// other read, with regard for locks, so none that has been issued is too late.
+func (s *Server) safeTS() uint64 {
+	ts, _ := s.node.Oracle.Next() // zero promises nothing
+	return uint64(ts)
+}
+
+func (k *kv) GetStoreSafeTS(context.Context, *pb.StoreSafeTSRequest) (*pb.StoreSafeTSResponse, error) {
+	return &pb.StoreSafeTSResponse{SafeTs: k.safeTS()}, nil
 }
 
 // BroadcastTxnStatus feeds a cache in TiKV. Here the records themselves are asked.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
@@ -46,7 +47,7 @@ func (k *kv) KvGet(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, er
 			resp.CommitTs = uint64(value.CommitTS)
 		}
 	}
-	return resp, report(err, &resp.RegionError, &resp.Error)
+	return resp, k.report(err, &resp.RegionError, &resp.Error)
 }
 
 // eachKey gathers rows key by key, so that it can stop at the limit of a reply.
@@ -59,7 +60,7 @@ func (k *kv) eachKey(ctx context.Context, keys [][]byte, read func(key []byte, r
 				return err
 			}
 			if len(rows) > before {
-				size += len(key) + len(rows[before].Data)
+				size += rows[before].Size()
 			}
 			if size > maxReplyBytes {
 				return errReplyTooLarge
@@ -95,13 +96,13 @@ func (k *kv) KvBatchGet(ctx context.Context, req *pb.BatchGetRequest) (*pb.Batch
 		})
 	}
 	resp := new(pb.BatchGetResponse)
-	err = report(err, &resp.RegionError, &resp.Error)
+	err = k.report(err, &resp.RegionError, &resp.Error)
 	resp.Pairs = withPair(wire.Pairs(rows, req.NeedCommitTs), resp.Error)
 	return resp, err
 }
 
 func (k *kv) KvBufferBatchGet(ctx context.Context, req *pb.BufferBatchGetRequest) (*pb.BufferBatchGetResponse, error) {
-	_, err := k.admit(req.Context, req.Keys...)
+	_, err := k.admitTxn(ctx, req.Context, req.Version, req.Keys...)
 	var rows []mvcc.Row
 	if err == nil {
 		slices.SortFunc(req.Keys, bytes.Compare)
@@ -111,7 +112,7 @@ func (k *kv) KvBufferBatchGet(ctx context.Context, req *pb.BufferBatchGetRequest
 		})
 	}
 	resp := new(pb.BufferBatchGetResponse)
-	err = report(err, &resp.RegionError, &resp.Error)
+	err = k.report(err, &resp.RegionError, &resp.Error)
 	resp.Pairs = withPair(wire.Pairs(rows, false), resp.Error)
 	return resp, err
 }
@@ -137,24 +138,40 @@ func (k *kv) KvScan(ctx context.Context, req *pb.ScanRequest) (*pb.ScanResponse,
 		})
 	}
 	resp := new(pb.ScanResponse)
-	err = report(err, &resp.RegionError, &resp.Error)
+	err = k.report(err, &resp.RegionError, &resp.Error)
 	resp.Pairs = withPair(wire.Pairs(page.Rows, false), resp.Error)
 	return resp, err
 }
 
 func (k *kv) KvScanLock(ctx context.Context, req *pb.ScanLockRequest) (*pb.ScanLockResponse, error) {
-	const maxLocks = maxReplyRows / 8 // each carries its primary
 	resp := new(pb.ScanLockResponse)
 	in, err := k.admitSpan(req.Context, span.Span{Start: req.StartKey, End: req.EndKey}, false)
 	if err = cmp.Or(err, k.issued(ctx, exceptLatest(req.MaxVersion))); err == nil {
-		err = k.bulk(ctx, func() error {
-			locks, err := k.store.ScanLocks(ctx, in, tso.Timestamp(req.MaxVersion), int(min(cmp.Or(req.Limit, maxLocks+1), maxLocks+1)))
-			if len(locks) > maxLocks {
-				return errReplyTooLarge
-			}
-			resp.Locks = wire.LockInfos(locks)
+		err = k.bulk(ctx, func() (err error) {
+			resp.Locks, err = k.scanLocks(ctx, in, tso.Timestamp(req.MaxVersion), int(min(cmp.Or(req.Limit, math.MaxInt32), math.MaxInt32)))
 			return err
 		})
 	}
-	return resp, report(err, &resp.RegionError, &resp.Error)
+	return resp, k.report(err, &resp.RegionError, &resp.Error)
+}
+
+// scanLocks goes page by page, so that it can stop at the limit of a reply.
+func (k *kv) scanLocks(ctx context.Context, in span.Span, maxTS tso.Timestamp, limit int) (infos []*pb.LockInfo, _ error) {
+	const pageLocks = 4096
+	for size := 0; ; {
+		locks, err := k.store.ScanLocks(ctx, in, maxTS, min(limit-len(infos), pageLocks))
+		if err != nil {
+			return nil, err
+		}
+		for _, info := range wire.LockInfos(locks) {
+			infos, size = append(infos, info), size+info.Size()
+		}
+		switch {
+		case size > maxReplyBytes || len(infos) > maxReplyRows:
+			return nil, errReplyTooLarge
+		case len(locks) < pageLocks || len(infos) == limit:
+			return infos, nil
+		}
+		_, in = in.Cut(locks[len(locks)-1].Key, false)
+	}
 }

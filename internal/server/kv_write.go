@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strings"
+	"slices"
 
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
 
+	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/tso"
@@ -16,18 +16,14 @@ import (
 )
 
 func (k *kv) prewrite(ctx context.Context, c *pb.Context, r *mvcc.PrewriteRequest) (mvcc.PrewriteResult, error) {
-	// Every lock repeats the primary, so the size is that of what is stored.
 	keys, size := make([][]byte, len(r.Mutations)), 0
 	for i, m := range r.Mutations {
-		keys[i], size = m.Key, size+len(m.Key)+len(m.Value)+len(r.Primary)/8
+		keys[i], size = m.Key, size+len(m.Value)
 	}
 	for _, key := range r.Secondaries {
 		size += len(key) + 1
 	}
-	region, err := k.admitTxn(ctx, c, uint64(r.StartTS), keys...)
-	if err == nil {
-		err = cmp.Or(r.Check(), mvcc.CheckSize(r.Primary, nil), checkWrite(region, size), k.issued(ctx, uint64(r.ForUpdateTS), uint64(r.MinCommitTS)))
-	}
+	err := cmp.Or(r.Check(), k.admitLocks(ctx, c, uint64(r.StartTS), r.Primary, keys, size), k.issued(ctx, uint64(r.ForUpdateTS), uint64(r.MinCommitTS)))
 	if err != nil {
 		return mvcc.PrewriteResult{}, err
 	}
@@ -43,7 +39,7 @@ func (k *kv) KvPrewrite(ctx context.Context, req *pb.PrewriteRequest) (*pb.Prewr
 			resp.MinCommitTs, resp.OnePcCommitTs = uint64(result.MinCommitTS), uint64(result.CommitTS)
 		}
 	}
-	return resp, reportAll(err, &resp.RegionError, &resp.Errors)
+	return resp, k.reportAll(err, &resp.RegionError, &resp.Errors)
 }
 
 func (k *kv) KvFlush(ctx context.Context, req *pb.FlushRequest) (*pb.FlushResponse, error) {
@@ -52,7 +48,7 @@ func (k *kv) KvFlush(ctx context.Context, req *pb.FlushRequest) (*pb.FlushRespon
 	if err == nil {
 		_, err = k.prewrite(ctx, req.Context, r)
 	}
-	return resp, reportAll(err, &resp.RegionError, &resp.Errors)
+	return resp, k.reportAll(err, &resp.RegionError, &resp.Errors)
 }
 
 func (k *kv) KvCommit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitResponse, error) {
@@ -60,8 +56,10 @@ func (k *kv) KvCommit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitRes
 	err := k.commit(ctx, req.Context, req.Keys, req.StartVersion, req.CommitVersion)
 	if err == nil {
 		resp.CommitVersion = req.CommitVersion
+	} else if lost, ok := errors.AsType[*mvcc.KeyError](err); ok && errors.Is(err, mvcc.ErrLockNotFound) {
+		err = k.withHistory(lost, wire.CommitsSecondaries(req))
 	}
-	return resp, report(err, &resp.RegionError, &resp.Error)
+	return resp, k.report(err, &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) commit(ctx context.Context, c *pb.Context, keys [][]byte, startTS, commitTS uint64) error {
@@ -69,36 +67,21 @@ func (k *kv) commit(ctx context.Context, c *pb.Context, keys [][]byte, startTS, 
 	if err = cmp.Or(err, k.issued(ctx, commitTS)); err != nil {
 		return err
 	}
-	err = k.store.Commit(ctx, keys, tso.Timestamp(startTS), tso.Timestamp(commitTS))
-	if lost, ok := errors.AsType[*mvcc.KeyError](err); ok && errors.Is(err, mvcc.ErrLockNotFound) {
-		return k.withHistory(ctx, lost)
-	}
-	return err
+	return k.store.Commit(ctx, keys, tso.Timestamp(startTS), tso.Timestamp(commitTS))
 }
 
-// withHistory adds to a missing lock what lies on its key instead, unless that is
-// the usual reason: a Rollback that decided the transaction.
-func (k *kv) withHistory(ctx context.Context, lost *mvcc.KeyError) error {
-	const shown = 16
-	records, err := k.store.Inspect(ctx, lost.Key)
-	if err != nil {
+// withHistory adds to a missing lock what lies on its key instead, unless the
+// reason is the usual one: another client rolled back a transaction that was too
+// slow. That cannot be so for a secondary, whose transaction has committed.
+func (k *kv) withHistory(lost *mvcc.KeyError, secondary bool) error {
+	records, _, err := k.store.InspectWithin(lost.Key, maxHistoryBytes)
+	rolledBack := slices.ContainsFunc(records.Writes, func(w codec.Version) bool {
+		return w.CommitTS == lost.StartTS && (w.Kind == codec.KindRollback || w.Overlapped)
+	})
+	if err != nil || rolledBack && !secondary {
 		return lost
 	}
-	var history []string
-	if records.Lock != nil {
-		for _, l := range records.Lock.Holders {
-			history = append(history, fmt.Sprintf("%v lock of %d", l.Kind, l.StartTS))
-		}
-	}
-	for _, w := range records.Writes {
-		if w.StartTS == lost.StartTS && w.Protected() {
-			return lost
-		}
-		history = append(history, fmt.Sprintf("%v of %d at %d", w.Kind, w.StartTS, w.CommitTS))
-	}
-	err = fmt.Errorf("%w; the key has [%s]", lost, strings.Join(history[:min(len(history), shown)], ", "))
-	k.log.Debug("a commit found no lock", "error", err)
-	return err
+	return &wire.LostLockError{KeyError: lost, Records: records}
 }
 
 func (k *kv) rollback(ctx context.Context, c *pb.Context, keys [][]byte, startTS uint64) error {
@@ -110,19 +93,19 @@ func (k *kv) rollback(ctx context.Context, c *pb.Context, keys [][]byte, startTS
 
 func (k *kv) KvBatchRollback(ctx context.Context, req *pb.BatchRollbackRequest) (*pb.BatchRollbackResponse, error) {
 	resp := new(pb.BatchRollbackResponse)
-	return resp, report(k.rollback(ctx, req.Context, req.Keys, req.StartVersion), &resp.RegionError, &resp.Error)
+	return resp, k.report(k.rollback(ctx, req.Context, req.Keys, req.StartVersion), &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) KvCleanup(ctx context.Context, req *pb.CleanupRequest) (*pb.CleanupResponse, error) {
 	resp := new(pb.CleanupResponse)
 	_, err := k.admitTxn(ctx, req.Context, req.StartVersion, req.Key)
-	if err == nil {
+	if err = cmp.Or(err, k.issued(ctx, exceptLatest(req.CurrentTs))); err == nil {
 		err = k.store.Cleanup(ctx, req.Key, tso.Timestamp(req.StartVersion), tso.Timestamp(req.CurrentTs))
 	}
 	if committed, ok := errors.AsType[*mvcc.CommittedError](err); ok {
 		resp.CommitVersion, err = uint64(committed.CommitTS), nil
 	}
-	return resp, report(err, &resp.RegionError, &resp.Error)
+	return resp, k.report(err, &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) KvCheckTxnStatus(ctx context.Context, req *pb.CheckTxnStatusRequest) (*pb.CheckTxnStatusResponse, error) {
@@ -135,7 +118,7 @@ func (k *kv) KvCheckTxnStatus(ctx context.Context, req *pb.CheckTxnStatusRequest
 		status = mvcc.Status{}
 	}
 	resp := wire.StatusResponse(req.PrimaryKey, status)
-	return resp, report(err, &resp.RegionError, &resp.Error)
+	return resp, k.report(err, &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) KvCheckSecondaryLocks(ctx context.Context, req *pb.CheckSecondaryLocksRequest) (*pb.CheckSecondaryLocksResponse, error) {
@@ -146,7 +129,7 @@ func (k *kv) KvCheckSecondaryLocks(ctx context.Context, req *pb.CheckSecondaryLo
 		state, err = k.store.CheckSecondaries(ctx, req.Keys, tso.Timestamp(req.StartVersion))
 		resp.Locks, resp.CommitTs = wire.LockInfos(state.Locks), uint64(state.CommitTS)
 	}
-	return resp, report(err, &resp.RegionError, &resp.Error)
+	return resp, k.report(err, &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) KvTxnHeartBeat(ctx context.Context, req *pb.TxnHeartBeatRequest) (*pb.TxnHeartBeatResponse, error) {
@@ -157,12 +140,12 @@ func (k *kv) KvTxnHeartBeat(ctx context.Context, req *pb.TxnHeartBeatRequest) (*
 			Primary: req.PrimaryLock, StartTS: tso.Timestamp(req.StartVersion), TTL: req.AdviseLockTtl, MinCommitTS: tso.Timestamp(req.MinCommitTs),
 		})
 	}
-	return resp, report(err, &resp.RegionError, &resp.Error)
+	return resp, k.report(err, &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) KvResolveLock(ctx context.Context, req *pb.ResolveLockRequest) (*pb.ResolveLockResponse, error) {
 	resp := new(pb.ResolveLockResponse)
-	return resp, report(k.resolve(ctx, req), &resp.RegionError, &resp.Error)
+	return resp, k.report(k.resolve(ctx, req), &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) resolve(ctx context.Context, req *pb.ResolveLockRequest) error {
@@ -177,7 +160,7 @@ func (k *kv) resolve(ctx context.Context, req *pb.ResolveLockRequest) error {
 	region, err := k.region(req.Context)
 	outcomes, latest := mvcc.Outcomes{}, uint64(0)
 	for _, info := range req.TxnInfos {
-		outcomes[tso.Timestamp(info.GetTxn())], latest = tso.Timestamp(info.GetStatus()), max(latest, info.GetStatus())
+		outcomes[tso.Timestamp(info.GetTxn())], latest = tso.Timestamp(info.GetStatus()), max(latest, info.GetTxn(), info.GetStatus())
 	}
 	if err = cmp.Or(err, k.issued(ctx, latest)); err != nil {
 		return err
@@ -191,9 +174,10 @@ func (k *kv) KvPessimisticLock(ctx context.Context, req *pb.PessimisticLockReque
 	for i := range keys {
 		keys[i] = r.Keys[i].Key
 	}
-	_, err := k.admitTxn(ctx, req.Context, req.StartVersion, keys...)
+	r.MaxBytes = maxReplyBytes
+	err := k.admitLocks(ctx, req.Context, req.StartVersion, r.Primary, keys, 0)
 	var results []mvcc.LockResult
-	if err = cmp.Or(err, errRequest, mvcc.CheckSize(r.Primary, nil), k.issued(ctx, req.ForUpdateTs, req.MinCommitTs)); err == nil {
+	if err = cmp.Or(err, errRequest, k.issued(ctx, req.ForUpdateTs, req.MinCommitTs)); err == nil {
 		results, err = k.store.Lock(ctx, r)
 	}
 	if err == nil {
@@ -203,19 +187,19 @@ func (k *kv) KvPessimisticLock(ctx context.Context, req *pb.PessimisticLockReque
 	if _, blocked := errors.AsType[*mvcc.LockedError](err); r.Force && (blocked || errors.Is(err, errs.ErrDeadlock)) {
 		resp.Results = []*pb.PessimisticLockKeyResult{{Type: pb.PessimisticLockKeyResultType_LockResultFailed}}
 	}
-	return resp, reportAll(err, &resp.RegionError, &resp.Errors)
+	return resp, k.reportAll(err, &resp.RegionError, &resp.Errors)
 }
 
 func (k *kv) KVPessimisticRollback(ctx context.Context, req *pb.PessimisticRollbackRequest) (*pb.PessimisticRollbackResponse, error) {
 	resp := new(pb.PessimisticRollbackResponse)
 	startTS, forUpdateTS := tso.Timestamp(req.StartVersion), tso.Timestamp(req.ForUpdateTs)
-	region, err := k.admit(req.Context, req.Keys...)
-	switch {
+	region, err := k.admitTxn(ctx, req.Context, req.StartVersion, req.Keys...)
+	switch err = cmp.Or(err, k.issued(ctx, exceptLatest(req.ForUpdateTs))); {
 	case err != nil:
 	case len(req.Keys) == 0:
 		err = k.store.UnlockSpan(ctx, region.Span, startTS, forUpdateTS)
 	default:
 		err = k.store.Unlock(ctx, req.Keys, startTS, forUpdateTS)
 	}
-	return resp, reportAll(err, &resp.RegionError, &resp.Errors)
+	return resp, k.reportAll(err, &resp.RegionError, &resp.Errors)
 }

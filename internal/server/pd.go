@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/pingcap/kvproto/pkg/keyspacepb"
@@ -26,6 +27,7 @@ const tikvVersion = "8.5.0"
 type pd struct {
 	pdpb.UnimplementedPDServer
 	*Server
+	pacing sync.Mutex
 }
 
 func unavailable(err error) error { return status.Error(codes.Unavailable, err.Error()) }
@@ -72,6 +74,7 @@ func (p *pd) Tso(stream pdpb.PD_TsoServer) error {
 		if req.Count == 0 || req.Count > tso.MaxBatch {
 			return status.Errorf(codes.InvalidArgument, "a request is for 1 to %d timestamps", tso.MaxBatch)
 		}
+		p.pace(req.Count)
 		ts, err := p.node.Oracle.NextN(tso.Timestamp(req.Count))
 		if err != nil {
 			return unavailable(err)
@@ -80,6 +83,17 @@ func (p *pd) Tso(stream pdpb.PD_TsoServer) error {
 		if err := stream.Send(&pdpb.TsoResponse{Header: header, Count: req.Count, Timestamp: stamp}); err != nil {
 			return err
 		}
+	}
+}
+
+// pace gives a large batch the time that it takes up. Otherwise a client could
+// drive timestamps ahead of the clock, and so expire the locks and history of others.
+func (p *pd) pace(count uint32) {
+	const large = 1024
+	if count >= large {
+		p.pacing.Lock()
+		defer p.pacing.Unlock()
+		time.Sleep(2 * time.Millisecond * time.Duration(count) / tso.MaxBatch)
 	}
 }
 
@@ -131,14 +145,17 @@ const (
 
 // UpdateServiceGCSafePoint answers with where history will end at the latest. If
 // that is above the requested hold, the hold came too late.
-func (p *pd) UpdateServiceGCSafePoint(_ context.Context, req *pdpb.UpdateServiceGCSafePointRequest) (*pdpb.UpdateServiceGCSafePointResponse, error) {
+func (p *pd) UpdateServiceGCSafePoint(ctx context.Context, req *pdpb.UpdateServiceGCSafePointRequest) (*pdpb.UpdateServiceGCSafePointResponse, error) {
 	if err := p.checkCluster(req.Header); err != nil {
 		return nil, err
 	}
 	holds, name, ts := p.node.Holds, servicePrefix+string(req.ServiceId), tso.Timestamp(req.SafePoint)
 	var err error
+	if req.TTL > 0 {
+		err = p.issued(ctx, exceptLatest(req.SafePoint))
+	}
 	switch {
-	case string(req.ServiceId) == gcWorker:
+	case err != nil, string(req.ServiceId) == gcWorker:
 	case req.TTL <= 0:
 		err = holds.Drop(name)
 	default:

@@ -2,8 +2,10 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"io"
 
 	"github.com/pingcap/kvproto/pkg/pdpb"
 
@@ -34,6 +36,47 @@ func (p *pd) GetPrevRegion(_ context.Context, req *pdpb.GetRegionRequest) (*pdpb
 
 func (p *pd) GetRegionByID(_ context.Context, req *pdpb.GetRegionByIDRequest) (*pdpb.GetRegionResponse, error) {
 	return p.regionResponse(req.Header, p.regions.ByID(req.RegionId))
+}
+
+// QueryRegion is the three lookups above, in batches on a stream.
+func (p *pd) QueryRegion(stream pdpb.PD_QueryRegionServer) error {
+	for {
+		req, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		var resp *pdpb.QueryRegionResponse
+		if err == nil {
+			resp, err = p.queryRegion(stream.Context(), req)
+		}
+		if err == nil {
+			err = stream.Send(resp)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (p *pd) queryRegion(ctx context.Context, req *pdpb.QueryRegionRequest) (_ *pdpb.QueryRegionResponse, failure error) {
+	resp := &pdpb.QueryRegionResponse{Header: p.header(), RegionsById: map[uint64]*pdpb.RegionResponse{}}
+	add := func(found *pdpb.GetRegionResponse, err error) (id uint64) {
+		if failure = cmp.Or(failure, err); found.GetRegion() != nil {
+			id = found.Region.Id
+			resp.RegionsById[id] = &pdpb.RegionResponse{Region: found.Region, Leader: found.Leader}
+		}
+		return id
+	}
+	for _, key := range req.Keys {
+		resp.KeyIdMap = append(resp.KeyIdMap, add(p.GetRegion(ctx, &pdpb.GetRegionRequest{Header: req.Header, RegionKey: key})))
+	}
+	for _, key := range req.PrevKeys {
+		resp.PrevKeyIdMap = append(resp.PrevKeyIdMap, add(p.GetPrevRegion(ctx, &pdpb.GetRegionRequest{Header: req.Header, RegionKey: key})))
+	}
+	for _, id := range req.Ids {
+		add(p.GetRegionByID(ctx, &pdpb.GetRegionByIDRequest{Header: req.Header, RegionId: id}))
+	}
+	return resp, failure
 }
 
 // scanRegions returns, once each, the regions of some ranges that are in order.

@@ -130,7 +130,9 @@ func (s *Server) build() (err error) {
 		return err
 	}
 	s.stopping, s.stop = context.WithCancel(context.Background())
+	placementDriver := &pd{Server: s}
 	s.grpc = grpc.NewServer(
+		grpc.UnknownServiceHandler(placementDriver.newerCalls),
 		grpc.ForceServerCodecV2(protoCodec{}),
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.MaxConcurrentStreams(maxStreams),
@@ -141,13 +143,13 @@ func (s *Server) build() (err error) {
 	)
 	s.health = health.NewServer()
 	tikvpb.RegisterTikvServer(s.grpc, newKV(s))
-	pdpb.RegisterPDServer(s.grpc, &pd{Server: s})
+	pdpb.RegisterPDServer(s.grpc, placementDriver)
 	keyspacepb.RegisterKeyspaceServer(s.grpc, &keyspaces{Server: s})
 	etcdserverpb.RegisterKVServer(s.grpc, etcd)
 	etcdserverpb.RegisterClusterServer(s.grpc, etcd)
 	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
 	s.http = &http.Server{
-		Handler: s.handler(), ReadHeaderTimeout: handshakeTimeout, IdleTimeout: time.Minute,
+		Handler: s.handler(), ReadTimeout: handshakeTimeout, IdleTimeout: time.Minute,
 		ErrorLog:    slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
 		BaseContext: func(net.Listener) context.Context { return s.stopping },
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/pingcap/kvproto/pkg/coprocessor"
 	"github.com/pingcap/kvproto/pkg/errorpb"
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
+	"github.com/pingcap/kvproto/pkg/tikvpb"
 )
 
 // Clients retry a failed call, and most region errors, for many seconds. So what
@@ -78,6 +79,14 @@ func (*kv) RawCoprocessor(context.Context, *pb.RawCoprocessorRequest) (*pb.RawCo
 
 func (*kv) Coprocessor(context.Context, *coprocessor.Request) (*coprocessor.Response, error) {
 	return &coprocessor.Response{OtherError: errCoprocessor.Error()}, nil
+}
+
+func (*kv) CoprocessorStream(_ *coprocessor.Request, stream tikvpb.Tikv_CoprocessorStreamServer) error {
+	return stream.Send(&coprocessor.Response{OtherError: errCoprocessor.Error()})
+}
+
+func (*kv) BatchCoprocessor(_ *coprocessor.BatchRequest, stream tikvpb.Tikv_BatchCoprocessorServer) error {
+	return stream.Send(&coprocessor.BatchResponse{OtherError: errCoprocessor.Error()})
 }
 
 var errFlashback = fmt.Errorf("%w: perkv has no flashback", errors.ErrUnsupported)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"math"
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/span"
@@ -27,8 +28,16 @@ type LongValue struct {
 
 // Inspect returns a key's records.
 func (s *Store) Inspect(_ context.Context, key []byte) (Records, error) {
+	r, _, err := s.InspectWithin(key, math.MaxInt)
+	return r, err
+}
+
+// InspectWithin returns about maxBytes of a key's records: its lock, then its
+// write records, then its long values. whole says that they came to no more.
+func (s *Store) InspectWithin(key []byte, maxBytes int) (_ Records, whole bool, _ error) {
+	const recordOverhead = 128
 	if err := s.Err(); err != nil {
-		return Records{}, err
+		return Records{}, false, err
 	}
 	disk := s.engine.Snapshot()
 	defer disk.Release()
@@ -37,6 +46,9 @@ func (s *Store) Inspect(_ context.Context, key []byte) (Records, error) {
 	for _, f := range []codec.Family{codec.FamilyLock, codec.FamilyWrite, codec.FamilyDefault} {
 		var failure error
 		err := disk.Entries(f, span.Point(key), false, func(_ []byte, ts tso.Timestamp, value []byte) bool {
+			if maxBytes -= len(value) + recordOverhead; maxBytes < 0 && f != codec.FamilyLock {
+				return false
+			}
 			switch f {
 			case codec.FamilyLock:
 				r.LockInMemory = false
@@ -50,10 +62,10 @@ func (s *Store) Inspect(_ context.Context, key []byte) (Records, error) {
 			return failure == nil
 		})
 		if err := cmp.Or(err, failure); err != nil {
-			return Records{}, err
+			return Records{}, false, err
 		}
 	}
-	return r, s.syncRead()
+	return r, maxBytes >= 0, s.syncRead()
 }
 
 // FindKey returns the first key in a span that a transaction has locked or

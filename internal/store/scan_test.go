@@ -134,7 +134,7 @@ func (f *fixture) scanByGets(req *mvcc.ScanRequest) (rows []mvcc.Row) {
 func (f *fixture) checkFirstPage(req *mvcc.ScanRequest, all []mvcc.Row) {
 	n := 0
 	for size := 0; n < min(len(all), req.Limit) && (req.MaxBytes == 0 || size < req.MaxBytes); n++ {
-		size += len(all[n].Key) + len(all[n].Data)
+		size += all[n].Size()
 	}
 	page, err := f.Scan(f.t.Context(), req)
 	must(f.t, err)

@@ -26,6 +26,8 @@ type LockRequest struct {
 	Wait time.Duration
 	// Provisional is as in [mvcc.Read].
 	Provisional bool
+	// Tag is as in [lockwait.Waiter].
+	Tag []byte
 }
 
 // Forever is a wait without a timeout.
@@ -89,6 +91,7 @@ func (s *Store) Lock(ctx context.Context, req *LockRequest) ([]mvcc.LockResult, 
 	if blocked != nil && req.Wait != 0 && (req.Force || !a.closedSet) {
 		// Still under the latch, so the release cannot be missed.
 		w = newWaiter(req.StartTS, req)
+		w.Tag = req.Tag
 		s.enqueue(w, blocked.Locks[0])
 	}
 	x.unlatch()

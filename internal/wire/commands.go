@@ -150,13 +150,16 @@ const MaxLockWait = time.Second
 
 // Lock returns the command of a request.
 func Lock(req *pb.PessimisticLockRequest) (r *store.LockRequest, err error) {
-	r = &store.LockRequest{Wait: MaxLockWait, LockRequest: mvcc.LockRequest{
+	r = &store.LockRequest{Wait: MaxLockWait, Tag: req.Context.GetResourceGroupTag(), LockRequest: mvcc.LockRequest{
 		Primary: req.PrimaryLock, StartTS: ts(req.StartVersion), ForUpdateTS: ts(req.ForUpdateTs), TTL: req.LockTtl,
 		MinCommitTS: ts(req.MinCommitTs), ReturnValues: req.ReturnValues, CheckExistence: req.CheckExistence,
 		OnlyIfExists: req.LockOnlyIfExists, Force: req.WakeUpMode == pb.PessimisticLockWakeUpMode_WakeUpModeForceLock,
 	}}
-	if req.WaitTimeout != 0 {
-		r.Wait = time.Duration(min(max(req.WaitTimeout, 0), MaxLockWait.Milliseconds())) * time.Millisecond
+	if req.WaitTimeout < 0 {
+		r.Wait = 0
+	} else if req.WaitTimeout > 0 {
+		// Clients round the time that they have left down, and expect it to be up when the answer comes.
+		r.Wait = time.Duration(min(req.WaitTimeout, MaxLockWait.Milliseconds())+1) * time.Millisecond
 	}
 	for _, m := range req.Mutations {
 		r.Keys = append(r.Keys, mvcc.LockKey{

@@ -115,16 +115,18 @@ func keyError(err error) *pb.KeyError {
 			LockTs: uint64(own.Holder), LockKey: own.Key, DeadlockKey: held, DeadlockKeyHash: farm.Fingerprint64(held),
 			WaitChain: WaitEntries(e.Chain),
 		}}
+	case *LostLockError:
+		return &pb.KeyError{Retryable: ErrorText(e), XXX_unrecognized: lostLockFields(e.Key, &e.Records)}
 	case *mvcc.KeyError:
 		if errors.Is(e, errs.ErrKeyExists) {
 			return &pb.KeyError{AlreadyExist: &pb.AlreadyExist{Key: e.Key}}
 		}
+		if errors.Is(e, mvcc.ErrLockNotFound) {
+			return &pb.KeyError{Retryable: ErrorText(e), XXX_unrecognized: lostLockFields(e.Key, nil)}
+		}
 		if errors.Is(e, mvcc.ErrTxnNotFound) {
 			return &pb.KeyError{TxnNotFound: &pb.TxnNotFound{StartTs: uint64(e.StartTS), PrimaryKey: e.Key}}
 		}
-	}
-	if errors.Is(err, mvcc.ErrLockNotFound) {
-		return &pb.KeyError{Retryable: ErrorText(err)}
 	}
 	return &pb.KeyError{Abort: ErrorText(err)}
 }
@@ -133,7 +135,7 @@ func keyError(err error) *pb.KeyError {
 func WaitEntries(waits []lockwait.Wait) (entries []*deadlock.WaitForEntry) {
 	for _, w := range waits {
 		entries = append(entries, &deadlock.WaitForEntry{
-			Txn: uint64(w.Txn), WaitForTxn: uint64(w.Holder), Key: w.Key, KeyHash: farm.Fingerprint64(w.Key),
+			Txn: uint64(w.Txn), WaitForTxn: uint64(w.Holder), Key: w.Key, KeyHash: farm.Fingerprint64(w.Key), ResourceGroupTag: w.Tag,
 		})
 	}
 	return entries
