@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/perkv/perkv/internal/text"
 )
 
-// keyAnd accepts a valid key, followed by the arguments named.
+// keyAnd accepts a key, followed by the arguments named.
 func keyAnd(more ...string) cobra.PositionalArgs {
 	names := append([]string{"KEY"}, more...)
 	return func(cmd *cobra.Command, args []string) error {
@@ -22,7 +23,31 @@ func keyAnd(more ...string) cobra.PositionalArgs {
 		case len(args) > len(names):
 			return fmt.Errorf("unexpected argument %.40q: quote a key or value that has spaces", args[len(names)])
 		}
-		return text.CheckKey([]byte(args[0]))
+		return nil
+	}
+}
+
+// withKey runs a command whose first argument is a key.
+func withKey(typed *notation, run func(cmd *cobra.Command, key []byte) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		key, err := typed.key(args[0])
+		if err != nil {
+			return err
+		}
+		return run(cmd, key)
+	}
+}
+
+// files accepts the names of some files. A negative most is no limit.
+func files(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < least || slices.Contains(args, ""):
+			return fmt.Errorf("%s needs the name of a FILE", cmd.Name())
+		case most >= 0 && len(args) > most:
+			return fmt.Errorf("unexpected argument %.40q: %s takes one FILE", args[most], cmd.Name())
+		}
+		return nil
 	}
 }
 
@@ -43,6 +68,13 @@ func durationFlag(cmd *cobra.Command, d *time.Duration, name, usage string) {
 			return errors.New("want a positive duration, such as 30s or 24h")
 		}
 		return nil
+	})
+}
+
+func limitFlag(cmd *cobra.Command, limit *int, usage string) {
+	cmd.Flags().Func("limit", usage, func(s string) (err error) {
+		*limit, err = text.ParseLimit(s)
+		return err
 	})
 }
 

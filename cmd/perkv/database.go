@@ -13,6 +13,10 @@ import (
 	"github.com/perkv/perkv/remote"
 )
 
+// bulkMemory is the memory limit of a command that goes over the data once, and so
+// has no use for a large cache.
+const bulkMemory = 256 << 20
+
 // A database is where the commands find their data: a directory, or servers.
 type database struct {
 	dir   string
@@ -81,13 +85,13 @@ func (d *database) open(ctx context.Context, opts perkv.Options) (*perkv.DB, err
 			CAFile: d.tls.ca, CertFile: d.tls.cert, KeyFile: d.tls.key, ReadOnly: opts.ReadOnly, MemoryLimit: opts.MemoryLimit,
 		})
 		if err != nil {
-			return nil, dialError{err}
+			return nil, advised{err, "Check that 'perkv serve' is running there, and that the TLS flags match its own."}
 		}
 		return db, nil
 	}
 	db, err := perkv.Open(d.dir, &opts)
 	if err != nil {
-		return nil, openError{err}
+		return nil, adviseOpening(err)
 	}
 	return db, nil
 }
@@ -102,7 +106,7 @@ func (d *database) with(ctx context.Context, opts perkv.Options, fn func(*perkv.
 
 // read runs fn on a database that must exist, and that it cannot change.
 func (d *database) read(ctx context.Context, fn func(*perkv.DB) error) error {
-	return d.with(ctx, perkv.Options{ReadOnly: true}, fn)
+	return d.with(ctx, perkv.Options{ReadOnly: true, MemoryLimit: bulkMemory}, fn)
 }
 
 func (d *database) view(ctx context.Context, asOf perkv.TxnOption, fn func(*perkv.Txn) error) error {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -63,7 +64,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case errors.Is(err, context.Canceled):
 		fmt.Fprintln(stderr, "perkv: interrupted")
 	default:
-		fmt.Fprintf(stderr, "perkv: %v\n%s", err, advice(err))
+		fmt.Fprintln(stderr, strings.TrimSpace(fmt.Sprintf("perkv: %v\n%s", err, advice(err))))
 	}
 	return exitFailed
 }
@@ -90,8 +91,10 @@ Exit status: 0 done, 1 failed or not found, 2 misuse.`,
 	db := new(database)
 	db.addFlags(root)
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return db.checkFlags(cmd) }
-	root.AddCommand(serveCommand(db), statusCommand(db), getCommand(db), putCommand(db), deleteCommand(db), scanCommand(db),
-		historyCommand(db), inspectCommand(db), gcCommand(db), shellCommand(db))
+	addGroup(root, "Keys:", getCommand(db), putCommand(db), deleteCommand(db), scanCommand(db), historyCommand(db), shellCommand(db))
+	addGroup(root, "Moving data:", backupCommand(db), restoreCommand(db), verifyCommand(), exportCommand(db), importCommand(db))
+	addGroup(root, "Operating:", serveCommand(db), statusCommand(db), locksCommand(db), inspectCommand(db), checkCommand(db),
+		gcCommand(db), benchCommand(db))
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
 	help.Args = func(_ *cobra.Command, args []string) error { // or an unknown topic would succeed
@@ -99,4 +102,14 @@ Exit status: 0 done, 1 failed or not found, 2 misuse.`,
 		return err
 	}
 	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		if cmd.GroupID = title; !strings.Contains(cmd.Use, "FILE") {
+			cmd.ValidArgsFunction = cobra.NoFileCompletions
+		}
+		root.AddCommand(cmd)
+	}
 }

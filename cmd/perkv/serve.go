@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"syscall"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
+	"github.com/perkv/perkv"
 	"github.com/perkv/perkv/internal/node"
 	"github.com/perkv/perkv/internal/server"
 )
@@ -47,11 +49,11 @@ SIGTERM or Ctrl-C stops the server cleanly. If the disk fails, it exits with 1.`
 	flags.BoolVar(&cfg.Insecure, "insecure", false, "serve beyond loopback without TLS: whoever can connect can read and change everything")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		if err := checkAddress(cfg.Listen); err != nil {
-			return misuseError{fmt.Errorf("--listen: %w", err)}
+			return misuse(fmt.Errorf("--listen: %w", err))
 		}
 		if db.secure() {
 			if cfg.Insecure {
-				return misuseError{errors.New("give --insecure or the TLS flags, not both")}
+				return misuse(errors.New("give --insecure or the TLS flags, not both"))
 			}
 			if cfg.TLS, err = server.MutualTLS(db.tls.ca, db.tls.cert, db.tls.key); err != nil {
 				return err
@@ -66,10 +68,15 @@ SIGTERM or Ctrl-C stops the server cleanly. If the disk fails, it exits with 1.`
 // serve runs a server until ctx ends or the disk fails.
 func serve(ctx context.Context, cfg server.Config) error {
 	s, err := server.Start(cfg)
-	if errors.Is(err, server.ErrUnsafe) {
-		return misuseError{fmt.Errorf("%w: give --tls-ca, --tls-cert and --tls-key, or --insecure", err)}
-	} else if err != nil {
-		return startError{err}
+	switch {
+	case errors.Is(err, server.ErrUnsafe):
+		return misuse(fmt.Errorf("%w: give --tls-ca, --tls-cert and --tls-key, or --insecure", err))
+	case errors.Is(err, syscall.EADDRINUSE):
+		return advised{err, "Stop what is listening there, or choose another port with --listen."}
+	case errors.Is(err, perkv.ErrInUse):
+		return advised{err, "Stop the program or server that has it open, or name another with --dir."}
+	case err != nil:
+		return err
 	}
 	log := cfg.Node.Logger
 	log.Info("serving", "address", s.Address(), "dir", cfg.Node.Dir, "tls", cfg.TLS != nil, "version", version())
@@ -78,7 +85,7 @@ func serve(ctx context.Context, cfg server.Config) error {
 		failure := context.Cause(s.Healthy())
 		log.Error("stopping, because the disk has failed", "error", failure)
 		_ = s.Close() // it can only report the same failure
-		return diskError{failure}
+		return advised{failure, "Every commit that was acknowledged is on the disk. Check it, and start the server again."}
 	case <-ctx.Done():
 	}
 	log.Info("stopping")

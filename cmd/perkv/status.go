@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -41,22 +41,24 @@ fewest live, caught-up copies that any of the data has.`,
 }
 
 func statusJSON(s perkv.Status) object {
-	nodes := make([]object, len(s.Nodes))
-	for i, address := range s.Nodes {
-		nodes[i] = object{"address": address}
-	}
+	nodes := listJSON(s.Nodes, func(address string) object { return object{"address": address} })
 	return object{
 		"nodes": nodes, "regions": s.Regions, "min_replicas": s.MinReplicas, "disk_bytes": s.DiskBytes,
-		"memory": object{"hot_key_bytes": s.HotKeyBytes, "hot_range_bytes": s.HotRangeBytes},
+		"memory":       object{"hot_key_bytes": s.HotKeyBytes, "hot_range_bytes": s.HotRangeBytes},
+		"write_stalls": s.WriteStalls,
+		"transactions": object{"commits": commits(s), "conflicts": s.Conflicts, "deadlocks": s.Deadlocks, "waiting": s.Waiting},
 		"gc": object{
+			"lag_seconds":       s.GCLag.Seconds(),
 			"retention_seconds": s.Retention.Seconds(), "safe_point": timestampJSON(s.SafePoint),
 			"versions_visited": s.GCVisited, "versions_removed": s.GCRemoved, "compacting": s.GCCompacting,
 		},
 	}
 }
 
+func commits(s perkv.Status) int64 { return s.OnePhaseCommits + s.AsyncCommits + s.TwoPhaseCommits }
+
 func printStatus(out io.Writer, s perkv.Status) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := newTable(out)
 	nodes, safePoint := "none: this is a directory", "none yet"
 	if len(s.Nodes) > 0 {
 		nodes = text.Field([]byte(strings.Join(s.Nodes, ", ")))
@@ -71,6 +73,11 @@ func printStatus(out io.Writer, s perkv.Status) error {
 	fmt.Fprintf(w, "Memory\t%s of hot keys, %s of hot ranges\n", size(s.HotKeyBytes), size(s.HotRangeBytes))
 	fmt.Fprintf(w, "Retention\t%v\n", s.Retention)
 	fmt.Fprintf(w, "Safe point\t%s\n", safePoint)
-	fmt.Fprintf(w, "GC\t%s seen, %d removed\n", versions(s.GCVisited), s.GCRemoved)
+	fmt.Fprintf(w, "GC\t%v behind; %s seen, %d removed\n", s.GCLag.Round(time.Second), count(s.GCVisited, "version"), s.GCRemoved)
+	if len(s.Nodes) > 0 { // a directory has only just been opened
+		fmt.Fprintf(w, "Commits\t%d, with %s and %s\n", commits(s), count(s.Conflicts, "conflict"), count(s.Deadlocks, "deadlock"))
+		fmt.Fprintf(w, "Waiting\t%s\n", count(s.Waiting, "transaction"))
+		fmt.Fprintf(w, "Write stalls\t%d, for %v\n", s.WriteStalls, s.WriteStallTime.Round(time.Millisecond))
+	}
 	return w.Flush()
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"syscall"
+	"text/tabwriter"
 
 	"golang.org/x/term"
 )
@@ -32,9 +33,12 @@ func interruptible(ctx context.Context, in io.Reader) io.ReadCloser {
 // printTo buffers what fn prints. A reader that has seen enough, such as head, is
 // not a failure.
 func printTo(out io.Writer, fn func(io.Writer) error) error {
-	w := bufio.NewWriter(out)
+	w := bufio.NewWriterSize(out, 256<<10)
 	if err := cmp.Or(fn(w), w.Flush()); !errors.Is(err, syscall.EPIPE) {
 		return err
 	}
 	return nil
 }
+
+// newTable aligns the columns of what is written to it, once it is flushed.
+func newTable(out io.Writer) *tabwriter.Writer { return tabwriter.NewWriter(out, 0, 0, 2, ' ', 0) }

@@ -1,0 +1,200 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/perkv/perkv"
+	"github.com/perkv/perkv/internal/backup"
+	"github.com/perkv/perkv/internal/text"
+)
+
+func backupCommand(db *database) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Write a consistent snapshot to a file",
+		Long: `Write one snapshot of the data, compressed and checksummed, and print its
+timestamp. On a server it blocks no writer. FILE is replaced only once the new
+backup is whole and on the disk. A FILE of - is stdout.
+
+An incremental backup needs history back to the backup before it. Give that one
+--hold, or keep the retention longer than the time between the two.`,
+		Example: `  perkv backup full.bak --addr 127.0.0.1:2379 --hold 25h
+  perkv backup monday.bak --addr 127.0.0.1:2379 --hold 25h --since full.bak
+  perkv backup - | ssh vault 'cat > full.bak'`,
+		Args: files(1, 1),
+	}
+	var opts perkv.BackupOptions
+	since := cmd.Flags().String("since", "", "write only the changes since an `EARLIER` backup: its file, or its timestamp")
+	durationFlag(cmd, &opts.Hold, "hold", "keep history for `D`, so that the next backup can be incremental")
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		name, toStdout := args[0], args[0] == standardStream
+		switch {
+		case toStdout && (*asJSON || isTerminal(cmd.OutOrStdout())):
+			return misuse(errors.New("a backup on stdout is binary: redirect it, and leave out --json"))
+		case cmd.Flags().Changed("since") && (*since == "" || *since == "0"):
+			return misuse(errors.New("--since needs the file or the timestamp of an earlier backup"))
+		case sameFile(name, *since):
+			return misuse(fmt.Errorf("%s is the backup that this one builds on: name a new file", name))
+		}
+		info, written, err := takeBackup(cmd, db, name, *since, opts)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.ErrOrStderr(), "Wrote %s: %s.\n", size(written), describeBackup(info))
+		switch {
+		case *asJSON:
+			err = printJSON(cmd.OutOrStdout(), backupJSON(info))
+		case !toStdout:
+			_, err = fmt.Fprintln(cmd.OutOrStdout(), info.Timestamp)
+		}
+		return err
+	}
+	return cmd
+}
+
+func takeBackup(cmd *cobra.Command, db *database, name, since string, opts perkv.BackupOptions) (info perkv.BackupInfo, written int64, err error) {
+	ctx := cmd.Context()
+	var earlier *perkv.BackupInfo
+	if ts, err := strconv.ParseUint(since, 10, 64); err == nil {
+		opts.Since = perkv.Timestamp(ts)
+	} else if since != "" {
+		if err := verifyFiles(cmd, []string{since}, func(_ string, i perkv.BackupInfo) error {
+			earlier, opts.Since = &i, i.Timestamp
+			return nil
+		}); err != nil {
+			return info, 0, fmt.Errorf("--since: %w", err)
+		}
+	}
+	if opts.Hold != 0 {
+		if err := db.checkExists(ctx); err != nil {
+			return info, 0, err
+		}
+	}
+	err = db.with(ctx, perkv.Options{ReadOnly: opts.Hold == 0, MemoryLimit: bulkMemory}, func(opened *perkv.DB) (err error) {
+		written, err = writeFile(cmd, "Backing up", name, func(w io.Writer) (err error) {
+			if info, err = opened.Backup(ctx, w, &opts); err == nil && earlier != nil && info.Follows(*earlier) != nil {
+				return advised{fmt.Errorf("%s is not a backup of this database's history", since), "Take a full backup."}
+			}
+			return err
+		})
+		return err
+	})
+	if errors.Is(err, perkv.ErrSnapshotTooOld) {
+		err = advised{err, "Take a full backup, with --hold for longer than the time until the next."}
+	}
+	return info, written, err
+}
+
+func describeBackup(info perkv.BackupInfo) string {
+	what := fmt.Sprintf("%s as of %d (%s)", count(info.Keys, "key"), info.Timestamp, text.Time(info.Timestamp))
+	if info.Since != 0 {
+		return fmt.Sprintf("%s since %d, which make %s", count(info.Changes, "change"), info.Since, what)
+	}
+	return what
+}
+
+func backupJSON(info perkv.BackupInfo) object {
+	o := object{"timestamp": timestampJSON(info.Timestamp), "time": text.Time(info.Timestamp), "keys": info.Keys, "changes": info.Changes}
+	if info.Since != 0 {
+		o["since"] = timestampJSON(info.Since)
+	}
+	return o
+}
+
+func restoreCommand(db *database) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore FILE [INCREMENTAL...]",
+		Short: "Fill an empty database from backups",
+		Long: `Fill an empty database from a full backup and the incremental ones after it,
+oldest first. A missing directory is created. After a damaged file, a gap in the
+chain, an interruption or a crash, nothing is restored. A FILE of - is stdin.`,
+		Example: `  perkv restore full.bak --dir restored
+  perkv restore full.bak monday.bak tuesday.bak --addr 127.0.0.1:2379`,
+		Args: files(1, -1),
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		ctx := cmd.Context()
+		var info perkv.BackupInfo
+		err := readFiles(cmd, "Restoring", names, func(files []io.Reader, _ *progress) (err error) {
+			if !db.remote() {
+				info, err = perkv.RestoreDir(ctx, db.dir, files...)
+				return err
+			}
+			return db.with(ctx, perkv.Options{MemoryLimit: bulkMemory}, func(opened *perkv.DB) (err error) {
+				info, err = opened.Restore(ctx, files...)
+				return err
+			})
+		})
+		if bad, ok := errors.AsType[*backup.FileError](err); ok {
+			err = fmt.Errorf("%s: %w", fileName(names[bad.Index]), bad.Err)
+		}
+		switch {
+		case errors.Is(err, perkv.ErrBadBackup):
+			return advised{err, "Nothing was restored. 'perkv verify' tells what each file is, and whether it is intact."}
+		case errors.Is(err, perkv.ErrNotEmpty):
+			return advised{err, "Nothing was restored. Name a new directory with --dir, or an empty server with --addr."}
+		case err != nil:
+			return err
+		}
+		fmt.Fprintf(cmd.ErrOrStderr(), "Restored %s as of %s.\n", count(info.Keys, "key"), text.Time(info.Timestamp))
+		if *asJSON {
+			return printJSON(cmd.OutOrStdout(), backupJSON(info))
+		}
+		return nil
+	}
+	return cmd
+}
+
+func verifyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "verify FILE...",
+		Short: "Check backup files, and say what they hold",
+		Long: `Read backup files to their ends, and print a line about each. It fails if one is
+damaged, or does not follow the one before it. No database is needed.`,
+		Example: "  perkv verify full.bak monday.bak tuesday.bak",
+		Args:    files(1, -1),
+	}
+	asJSON := jsonFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		return verifyFiles(cmd, names, func(name string, info perkv.BackupInfo) error {
+			if *asJSON {
+				return printJSON(cmd.OutOrStdout(), backupJSON(info).With("file", []byte(name)))
+			}
+			kind := "full"
+			if info.Since != 0 {
+				kind = "incremental"
+			}
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s\t%s\t%s\n", text.Field([]byte(name)), kind, describeBackup(info))
+			return err
+		})
+	}
+	return cmd
+}
+
+// verifyFiles gives report each file that is intact, and follows the one before it.
+func verifyFiles(cmd *cobra.Command, names []string, report func(name string, info perkv.BackupInfo) error) error {
+	return readFiles(cmd, "Verifying", names, func(files []io.Reader, p *progress) error {
+		var earlier perkv.BackupInfo
+		for i, file := range files {
+			info, err := perkv.VerifyBackup(cmd.Context(), file)
+			if err == nil && i > 0 {
+				err = info.Follows(earlier)
+			}
+			if err != nil {
+				return fmt.Errorf("%s: %w", fileName(names[i]), err)
+			}
+			if err := p.aside(func() error { return report(fileName(names[i]), info) }); err != nil {
+				return err
+			}
+			earlier = info
+		}
+		return nil
+	})
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/perkv/perkv"
+	"github.com/perkv/perkv/internal/text"
+)
+
+func historyCommand(db *database) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "history KEY",
+		Short: "Print a key's versions, newest first",
+		Long: `Print one line for each version that can still be read, newest first: the commit
+timestamp, its time in UTC, put or delete, and the value, with tabs between.
+A value that is not plain text is shown as a quoted Go string.`,
+		Example: "  perkv history fruit/pear",
+		Args:    keyAnd(),
+	}
+	typed, asJSON := notationFlags(cmd), jsonFlag(cmd)
+	cmd.RunE = withKey(typed, func(cmd *cobra.Command, key []byte) error {
+		return db.read(cmd.Context(), func(db *perkv.DB) error {
+			return printTo(cmd.OutOrStdout(), func(w io.Writer) error {
+				found := false
+				for v, err := range db.History(cmd.Context(), key) {
+					if found = true; err == nil {
+						err = printVersion(w, v, *asJSON)
+					}
+					if err != nil {
+						return err
+					}
+				}
+				if !found {
+					return fmt.Errorf("key %s not found in the last %v", text.Brief(key), db.Stats().Retention)
+				}
+				return nil
+			})
+		})
+	})
+	return cmd
+}
+
+func printVersion(w io.Writer, v perkv.Version, asJSON bool) error {
+	if asJSON {
+		o := object{"commit_ts": timestampJSON(v.CommitTS), "time": text.Time(v.CommitTS), "deleted": v.Deleted}
+		if !v.Deleted {
+			o.With("value", v.Value)
+		}
+		return printJSON(w, o)
+	}
+	change := "delete"
+	if !v.Deleted {
+		change = "put\t" + text.Field(v.Value)
+	}
+	_, err := fmt.Fprintf(w, "%d\t%s\t%s\n", v.CommitTS, text.Time(v.CommitTS), change)
+	return err
+}
+
+func inspectCommand(db *database) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "inspect KEY",
+		Short: "Show a key's records in the three families",
+		Long: `Show what is stored for a key, newest first within each family:
+
+  lock     the claim of a transaction that has not finished
+  write    how each transaction ended, with its value if that has up to 255 bytes
+  default  longer values, under the start timestamp of their transaction`,
+		Example: "  perkv inspect fruit/pear",
+		Args:    keyAnd(),
+	}
+	typed, asJSON := notationFlags(cmd), jsonFlag(cmd)
+	cmd.RunE = withKey(typed, func(cmd *cobra.Command, key []byte) error {
+		return db.read(cmd.Context(), func(db *perkv.DB) error {
+			r, err := db.Inspect(cmd.Context(), key)
+			if err != nil {
+				return err
+			}
+			if len(r.Locks)+len(r.Writes)+len(r.Values) == 0 {
+				return fmt.Errorf("key %s not found in any family", text.Brief(key))
+			}
+			return printTo(cmd.OutOrStdout(), func(w io.Writer) error {
+				if *asJSON {
+					return printJSON(w, recordsJSON(r).With("key", key))
+				}
+				_, err := io.WriteString(w, text.Records(r, nil))
+				return err
+			})
+		})
+	})
+	return cmd
+}
+
+func recordsJSON(r perkv.Records) object {
+	record := func(o object, startTS perkv.Timestamp, value []byte) object {
+		if o["start_ts"] = timestampJSON(startTS); value != nil {
+			o.With("value", value)
+		}
+		return o
+	}
+	return object{
+		"locks": listJSON(r.Locks, func(l perkv.LockRecord) object {
+			o := object{"kind": l.Kind, "shared": l.Shared, "in_memory": l.InMemory, "ttl_seconds": l.TTL.Seconds()}
+			return record(o.With("primary", l.Primary), l.StartTS, l.Value)
+		}),
+		"writes": listJSON(r.Writes, func(w perkv.WriteRecord) object {
+			return record(object{"kind": w.Kind, "commit_ts": timestampJSON(w.CommitTS)}, w.StartTS, w.Value)
+		}),
+		"values": listJSON(r.Values, func(v perkv.ValueRecord) object { return record(object{}, v.StartTS, v.Value) }),
+	}
+}
