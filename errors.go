@@ -39,8 +39,8 @@ var (
 	ErrDiskFull = errs.ErrDiskFull
 	// ErrCorrupt says that stored data is damaged.
 	ErrCorrupt = errs.ErrCorrupt
-	// ErrUndetermined says that the disk failed during a commit. Once the DB is
-	// reopened, the transaction is either all there or all gone.
+	// ErrUndetermined says that the disk failed during a commit, or the server
+	// stopped answering. Afterwards the transaction is either all there or all gone.
 	ErrUndetermined = errs.ErrUndetermined
 )
 

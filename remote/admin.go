@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,25 +33,6 @@ func (a *admin) init(opts *Options) (err error) {
 	a.transport = &http.Transport{DialContext: (&net.Dialer{Timeout: requestTimeout}).DialContext}
 	if opts.CAFile != "" || opts.CertFile != "" || opts.KeyFile != "" {
 		a.transport.TLSClientConfig, err = wire.LoadTLS(opts.CAFile, opts.CertFile, opts.KeyFile)
-	}
-	return err
-}
-
-// reach fails at once, and says why, where TiKV's client would try for seconds
-// and say only that it could not.
-func (a *admin) reach(ctx context.Context, addrs []string) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	dial := new(net.Dialer).DialContext
-	if cfg := a.transport.TLSClientConfig; cfg != nil {
-		dial = (&tls.Dialer{Config: cfg}).DialContext
-	}
-	for _, addr := range addrs {
-		conn, failure := dial(ctx, "tcp", addr)
-		if failure == nil {
-			return conn.Close()
-		}
-		err = errors.Join(err, failure)
 	}
 	return err
 }

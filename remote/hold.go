@@ -120,9 +120,17 @@ func (h *serviceHold) EnterAt(ctx context.Context, ts tso.Timestamp) (*gc.Pin, e
 		case err != nil:
 			return nil, err
 		case oldest > ts:
-			return nil, fmt.Errorf("%w: %s is before %s, where history ends", errs.ErrSnapshotTooOld,
-				ts.Time().Format(time.RFC3339), oldest.Time().Format(time.RFC3339))
+			return nil, h.tooOld(ctx, ts, oldest)
 		}
 	}
 	return h.pins.At(ctx, ts), nil
+}
+
+func (h *serviceHold) tooOld(ctx context.Context, ts, oldest tso.Timestamp) error {
+	err := fmt.Errorf("%w: %s is before %s, where history ends", errs.ErrSnapshotTooOld,
+		ts.Time().Format(time.RFC3339), oldest.Time().Format(time.RFC3339))
+	if status, unknown := h.conn.Status(ctx); unknown == nil {
+		err = fmt.Errorf("%w (the retention is %v)", err, status.Retention)
+	}
+	return err
 }

@@ -7,10 +7,13 @@
 //
 // # Differences from an embedded DB
 //
-//   - A commit can fail with [perkv.ErrUndetermined] because the network did.
+//   - A call waits up to 20 seconds for a server that is away. A commit whose
+//     outcome cannot be found out in that time fails with [perkv.ErrUndetermined].
 //   - A read waits for a transaction that is in the middle of committing.
 //   - Nothing keeps writers out of a range, so an Update whose scan is always
-//     overtaken retries until its context ends.
+//     overtaken by new keys retries until its context ends.
+//   - A transaction can lose its locks, and so conflict, if the server restarts or
+//     hears nothing from the program for three seconds.
 //
 // # Process-wide effects
 //
@@ -91,14 +94,11 @@ func connect(ctx context.Context, addrs []string, opts *Options) (*conn, error) 
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	if len(addrs) == 0 {
-		return nil, errors.New("no address given")
-	}
 	c := new(conn)
 	if err := c.admin.init(opts); err != nil {
 		return nil, err
 	}
-	if err := c.admin.reach(ctx, addrs); err != nil {
+	if addrs, err = reach(ctx, addrs, c.admin.transport.TLSClientConfig); err != nil {
 		return nil, err
 	}
 	silence()

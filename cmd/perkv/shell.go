@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -30,13 +31,17 @@ not errors. Transactions still open at the end are rolled back.
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			in := interruptible(cmd.Context(), cmd.InOrStdin())
 			defer in.Close()
+			var terminal *os.File
+			if isTerminal(cmd.InOrStdin()) && isTerminal(cmd.ErrOrStderr()) {
+				terminal, _ = cmd.InOrStdin().(*os.File)
+			}
 			var opened *perkv.DB
 			err := shell.Run(cmd.Context(), shell.Config{
 				Open: func() (_ *perkv.DB, err error) {
 					opened, err = db.open(cmd.Context(), perkv.Options{})
 					return opened, err
 				},
-				In: in, Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr(), Interactive: isTerminal(cmd.InOrStdin()),
+				In: in, Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr(), Interactive: isTerminal(cmd.InOrStdin()), Terminal: terminal,
 			})
 			if opened != nil {
 				err = errors.Join(err, opened.Close())

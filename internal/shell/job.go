@@ -14,8 +14,8 @@ import (
 )
 
 // A job is a statement that may wait for locks. It is a coroutine, which the
-// store's wait hook suspends. The store ends a wait within the call that frees
-// the lock, so between statements each job is plainly either queued or ready.
+// wait hook suspends. A wait ends within the call that frees the lock, so between
+// statements each job is plainly either queued or ready.
 type job struct {
 	source string
 	txn    *txn

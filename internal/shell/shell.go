@@ -13,12 +13,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 
 	"github.com/perkv/perkv"
 )
-
-// maxLine has room for the largest key and value with every byte escaped.
-const maxLine = 4*(perkv.MaxKeySize+perkv.MaxValueSize) + 4096
 
 // Config says what a shell works on.
 type Config struct {
@@ -32,6 +30,9 @@ type Config struct {
 	// Interactive prompts and carries on after an error. Otherwise the input is a
 	// script, which is echoed and stops at the first error.
 	Interactive bool
+	// Terminal, if set, is the one behind both In and Err. Lines can then be edited,
+	// and earlier ones recalled.
+	Terminal *os.File
 }
 
 // A MisuseError is a line that is not a statement, or that names a transaction
@@ -83,12 +84,16 @@ func (s *shell) open() (err error) {
 }
 
 func (s *shell) read(ctx context.Context) error {
-	lines := bufio.NewScanner(s.In)
-	lines.Buffer(nil, maxLine)
-	// A Scanner also yields the part of a line that came before a failed read.
-	for s.prompt(); lines.Scan() && lines.Err() == nil; s.prompt() {
+	for next := s.lines(); ; {
 		s.lineNumber++
-		err := s.runLine(ctx, lines.Text())
+		input, err := next()
+		if err != nil {
+			if s.Interactive {
+				fmt.Fprintln(s.Err) // to leave the prompt's line
+			}
+			return endOfInput(err, s.lineNumber)
+		}
+		err = s.runLine(ctx, input)
 		if err := cmp.Or(s.out.Flush(), ctx.Err()); err != nil {
 			return fmt.Errorf("stopped after line %d: %w", s.lineNumber, err)
 		}
@@ -102,19 +107,6 @@ func (s *shell) read(ctx context.Context) error {
 			return fmt.Errorf("line %d: %w", s.lineNumber, err)
 		}
 	}
-	if s.Interactive {
-		fmt.Fprintln(s.Err) // to leave the prompt's line
-	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return misusef("line %d: longer than any statement: a value has at most %d MiB", s.lineNumber+1, perkv.MaxValueSize>>20)
-	}
-	return lines.Err()
-}
-
-func (s *shell) prompt() {
-	if s.Interactive {
-		fmt.Fprint(s.Err, "perkv> ")
-	}
 }
 
 func (s *shell) runLine(ctx context.Context, input string) error {
@@ -123,7 +115,7 @@ func (s *shell) runLine(ctx context.Context, input string) error {
 		return MisuseError{err}
 	}
 	if s.echo(l); len(l.words) == 0 {
-		return nil
+		return s.resumeReady() // a server's other clients may have freed a lock
 	}
 	st, err := parse(l.words)
 	if err != nil {

@@ -15,6 +15,10 @@ import (
 	"github.com/cockroachdb/datadriven"
 
 	"github.com/perkv/perkv"
+	"github.com/perkv/perkv/internal/gc"
+	"github.com/perkv/perkv/internal/node"
+	"github.com/perkv/perkv/internal/server"
+	"github.com/perkv/perkv/internal/servertest"
 )
 
 func newDB(t *testing.T) *perkv.DB {
@@ -25,6 +29,12 @@ func newDB(t *testing.T) *perkv.DB {
 	}
 	t.Cleanup(func() { db.Close() })
 	return db
+}
+
+func dialDB(t *testing.T) *perkv.DB {
+	s := servertest.Start(t, server.Config{Node: node.Config{Retention: gc.DefaultRetention}})
+	s.SplitAt("r/2", "tour/k", "y")
+	return s.Dial(nil)
 }
 
 // transcript returns all that a shell prints, and then its error.
@@ -41,11 +51,14 @@ func transcript(ctx context.Context, db *perkv.DB, in io.Reader, interactive boo
 
 var (
 	timestampPattern = regexp.MustCompile(`\b\d{18}\b`)
-	timePattern      = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]+(Z|[+-][\d:]+)`)
+	// Over the wire, a transaction that holds only shared locks makes up a primary.
+	sharedPrimaryPattern = regexp.MustCompile(`primary .*, shared`)
+	timePattern          = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]+(Z|[+-][\d:]+)`)
 )
 
 // normalize numbers timestamps in their order, which keeps how they relate.
 func normalize(s string) string {
+	s = sharedPrimaryPattern.ReplaceAllString(s, "primary KEY, shared")
 	all := slices.Compact(slices.Sorted(slices.Values(timestampPattern.FindAllString(s, -1))))
 	s = timestampPattern.ReplaceAllStringFunc(s, func(ts string) string { return fmt.Sprintf("ts%02d", slices.Index(all, ts)+1) })
 	return timePattern.ReplaceAllString(s, "TIME")
@@ -64,8 +77,14 @@ func readTour(t *testing.T) string {
 // "terminal" run their input, "each" runs every line as a script, and "tour"
 // runs the tour, less its comments.
 func TestScripts(t *testing.T) {
+	for kind, open := range map[string]func(*testing.T) *perkv.DB{"embedded": newDB, "remote": dialDB} {
+		t.Run(kind, func(t *testing.T) { runScripts(t, open) })
+	}
+}
+
+func runScripts(t *testing.T, open func(*testing.T) *perkv.DB) {
 	datadriven.Walk(t, "testdata", func(t *testing.T, path string) {
-		db := newDB(t)
+		db := open(t)
 		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
 			scripts := []string{d.Input}
 			switch d.Cmd {
@@ -136,5 +155,22 @@ func TestLineCutShortIsNotRun(t *testing.T) {
 	const want = "> a: begin\nbegan at ts01\nrolled back a, which was still open\nFAILED cut\n"
 	if got := transcript(t.Context(), newDB(t), in, false); got != want {
 		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestEditedLines(t *testing.T) {
+	const up, left, backspace = "\x1b[A", "\x1b[D", "\x7f"
+	var out strings.Builder
+	e := newEditor(strings.NewReader("put a 1\r"+up+left+left+backspace+"b\r"+"get\tb\r"+
+		"put long "+strings.Repeat("v", maxEdited)+"\r"+"exit\r"+"delete range prefix us"), &out)
+	var got []string
+	for line, err := e.next(); !errors.Is(err, io.EOF); line, err = e.next() {
+		got = append(got, line)
+	}
+	if want := []string{"put a 1", "put b 1", "get\tb", "exit"}; !slices.Equal(got, want) {
+		t.Errorf("got %.40q, want %q", got, want)
+	}
+	if !strings.Contains(out.String(), "error: a typed line has fewer than 4096 characters") {
+		t.Error("the long line was dropped without a word")
 	}
 }

@@ -14,7 +14,8 @@ type Wait struct {
 	// Holders are the transactions that held the key when the wait began.
 	Holders []tso.Timestamp
 	// Queued reports whether the call still waits. It turns false within the call
-	// that hands over the lock or picks a deadlock's victim.
+	// that hands over the lock or picks a deadlock's victim. On a remote DB it asks
+	// the server.
 	Queued func() bool
 }
 
