@@ -117,10 +117,11 @@ func (db *DB) Stats() Stats {
 
 // Status says where a DB's data is, and how it is doing.
 type Status struct {
-	// Nodes are the addresses of the servers. A directory has none.
-	Nodes   []string
+	// Nodes are the servers. A directory has none.
+	Nodes   []Node
 	Regions int
-	// MinReplicas is the fewest live copies that any of the data has.
+	// MinReplicas is the fewest live, caught-up copies that any of the data has. It
+	// is zero if some of it has no leader.
 	MinReplicas int
 	Stats
 }
@@ -131,7 +132,11 @@ func (db *DB) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	return Status{s.Nodes, s.Regions, s.MinReplicas, statsOf(&s)}, nil
+	status := Status{nil, s.Regions, s.MinReplicas, statsOf(&s)}
+	for _, n := range s.Nodes {
+		status.Nodes = append(status.Nodes, Node(n))
+	}
+	return status, nil
 }
 
 func statsOf(s *backend.Status) Stats {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"sync/atomic"
@@ -72,25 +71,7 @@ func (a *admin) call(ctx context.Context, name string, args wire.AdminRequest, t
 		return cmp.Or(ctx.Err(), err)
 	}
 	defer resp.Body.Close()
-	switch resp.StatusCode {
-	case http.StatusOK:
-	case http.StatusNotFound:
-		return fmt.Errorf("%w: the server has no %s call", errors.ErrUnsupported, name)
-	default:
-		return fmt.Errorf("%s: the server answered %s", name, resp.Status)
-	}
-	for replies := json.NewDecoder(resp.Body); ; {
-		var reply wire.AdminReply
-		if err := cmp.Or(ctx.Err(), replies.Decode(&reply)); err != nil {
-			return cmp.Or(ctx.Err(), fmt.Errorf("%s: %w", name, err))
-		}
-		if reply.Error != "" {
-			return wire.TextError(reply.Error)
-		}
-		if take != nil && !take(&reply) || reply.Done {
-			return nil
-		}
-	}
+	return wire.ReadAdminReplies(ctx, name, resp, take)
 }
 
 func (a *admin) Collect(ctx context.Context) error {
@@ -135,13 +116,14 @@ func (a *admin) Check(ctx context.Context, spans []span.Span, yield func(check.R
 	})
 }
 
-// Locks concatenates the replies, of which each node may give one.
-func (a *admin) Locks(ctx context.Context, spans []span.Span, limit int) (all backend.Locks, err error) {
+func (a *admin) Locks(ctx context.Context, spans []span.Span, limit int) (locks backend.Locks, err error) {
 	err = a.call(ctx, wire.AdminLocks, wire.AdminRequest{Spans: spans, Limit: limit}, func(r *wire.AdminReply) bool {
-		if l := r.Locks; l != nil {
-			all = backend.Locks{Held: append(all.Held, l.Held...), More: all.More || l.More, Waits: append(all.Waits, l.Waits...)}
-		}
+		locks = *cmp.Or(r.Locks, &locks)
 		return true
 	})
-	return all, err
+	return locks, err
+}
+
+func (a *admin) RemoveNode(ctx context.Context, id uint64) error {
+	return a.call(ctx, wire.AdminRemoveNode, wire.AdminRequest{Node: id}, nil)
 }

@@ -52,6 +52,8 @@ func advice(err error) string {
 	switch {
 	case errors.Is(err, perkv.ErrInUse):
 		return "If a server has it open, use --addr, as in --addr " + usualAddress + ". Otherwise stop the program or shell that does."
+	case errors.Is(err, perkv.ErrClusterMember):
+		return "Start it with 'perkv serve', and use --addr. If the rest of the cluster is lost for good, see 'perkv node detach --help'."
 	case errors.Is(err, perkv.ErrSnapshotTooOld):
 		return "Read at a later time. An age needs its unit, as in 5m."
 	case errors.Is(err, perkv.ErrUndetermined):

@@ -93,7 +93,7 @@ Exit status: 0 done, 1 failed or not found, 2 misuse.`,
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error { return db.checkFlags(cmd) }
 	addGroup(root, "Keys:", getCommand(db), putCommand(db), deleteCommand(db), scanCommand(db), historyCommand(db), shellCommand(db))
 	addGroup(root, "Moving data:", backupCommand(db), restoreCommand(db), verifyCommand(), exportCommand(db), importCommand(db))
-	addGroup(root, "Operating:", serveCommand(db), statusCommand(db), locksCommand(db), inspectCommand(db), checkCommand(db),
+	addGroup(root, "Operating:", serveCommand(db), statusCommand(db), nodeCommand(db), locksCommand(db), inspectCommand(db), checkCommand(db),
 		gcCommand(db), benchCommand(db))
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})

@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"syscall"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
 
 	"github.com/perkv/perkv"
+	"github.com/perkv/perkv/internal/cluster"
 	"github.com/perkv/perkv/internal/node"
 	"github.com/perkv/perkv/internal/server"
 )
@@ -25,9 +27,14 @@ func serveCommand(db *database) *cobra.Command {
 TiKV's clients take the address as that of their placement driver. Logs go to
 stderr. GET /healthz answers 200 once the server is ready.
 
+With --join, an empty directory becomes a node of the cluster that the other
+server is part of, or makes one with it. Later starts do not need the flag.
+
 An address beyond loopback needs mutual TLS, or --insecure.
-SIGTERM or Ctrl-C stops the server cleanly. If the disk fails, it exits with 1.`,
+SIGTERM or Ctrl-C hands leadership to other nodes, and stops cleanly.
+If the disk fails, it exits with 1.`,
 		Example: `  perkv serve --dir data
+  perkv serve --dir data2 --listen 127.0.0.1:2380 --join 127.0.0.1:2379
   perkv serve --listen :2379 --advertise db1.example.com:2379 \
       --tls-ca ca.pem --tls-cert db1.pem --tls-key db1-key.pem`,
 		Args: onlyFlags("name the database with --dir"),
@@ -38,6 +45,15 @@ SIGTERM or Ctrl-C stops the server cleanly. If the disk fails, it exits with 1.`
 	flags.Func("advertise", "the `HOST:PORT` that clients reach the server by, if not that of --listen", func(s string) error {
 		cfg.Advertise = s
 		return checkAddress(s)
+	})
+	flags.Func("join", "join the cluster of the server at `HOST:PORT[,...]`", func(s string) error {
+		for address := range strings.SplitSeq(s, ",") {
+			if err := checkAddress(address); err != nil {
+				return err
+			}
+			cfg.Join = append(cfg.Join, address)
+		}
+		return nil
 	})
 	flags.Func("memory", "the most memory for caches and buffers, a `SIZE` such as 512MiB (default 1GiB)", func(s string) (err error) {
 		if cfg.Node.MemoryLimit, err = units.RAMInBytes(s); err != nil || cfg.Node.MemoryLimit < node.MinMemoryLimit {
@@ -67,7 +83,7 @@ SIGTERM or Ctrl-C stops the server cleanly. If the disk fails, it exits with 1.`
 
 // serve runs a server until ctx ends or the disk fails.
 func serve(ctx context.Context, cfg server.Config) error {
-	s, err := server.Start(cfg)
+	s, err := server.Start(ctx, cfg)
 	switch {
 	case errors.Is(err, server.ErrUnsafe):
 		return misuse(fmt.Errorf("%w: give --tls-ca, --tls-cert and --tls-key, or --insecure", err))
@@ -75,6 +91,8 @@ func serve(ctx context.Context, cfg server.Config) error {
 		return advised{err, "Stop what is listening there, or choose another port with --listen."}
 	case errors.Is(err, perkv.ErrInUse):
 		return advised{err, "Stop the program or server that has it open, or name another with --dir."}
+	case errors.Is(err, cluster.ErrNoAnswer):
+		return advised{err, "Check the address after --join, and that a majority of the cluster is up."}
 	case err != nil:
 		return err
 	}
@@ -83,6 +101,10 @@ func serve(ctx context.Context, cfg server.Config) error {
 	select {
 	case <-s.Healthy().Done():
 		failure := context.Cause(s.Healthy())
+		if errors.Is(failure, cluster.ErrRemoved) {
+			log.Info("stopping, because this node has been removed from its cluster")
+			return s.Close()
+		}
 		log.Error("stopping, because the disk has failed", "error", failure)
 		_ = s.Close() // it can only report the same failure
 		return advised{failure, "Every commit that was acknowledged is on the disk. Check it, and start the server again."}

@@ -41,9 +41,8 @@ fewest live, caught-up copies that any of the data has.`,
 }
 
 func statusJSON(s perkv.Status) object {
-	nodes := listJSON(s.Nodes, func(address string) object { return object{"address": address} })
 	return object{
-		"nodes": nodes, "regions": s.Regions, "min_replicas": s.MinReplicas, "disk_bytes": s.DiskBytes,
+		"nodes": listJSON(s.Nodes, nodeJSON), "regions": s.Regions, "min_replicas": s.MinReplicas, "disk_bytes": s.DiskBytes,
 		"memory":       object{"hot_key_bytes": s.HotKeyBytes, "hot_range_bytes": s.HotRangeBytes},
 		"write_stalls": s.WriteStalls,
 		"transactions": object{"commits": commits(s), "conflicts": s.Conflicts, "deadlocks": s.Deadlocks, "waiting": s.Waiting},
@@ -61,7 +60,11 @@ func printStatus(out io.Writer, s perkv.Status) error {
 	w := newTable(out)
 	nodes, safePoint := "none: this is a directory", "none yet"
 	if len(s.Nodes) > 0 {
-		nodes = text.Field([]byte(strings.Join(s.Nodes, ", ")))
+		var all []string
+		for _, n := range s.Nodes {
+			all = append(all, fmt.Sprintf("%s (%s)", text.Field([]byte(n.Address)), nodeState(n)))
+		}
+		nodes = strings.Join(all, ", ")
 	}
 	if s.SafePoint != 0 {
 		safePoint = fmt.Sprintf("%d (%s)", s.SafePoint, text.Time(s.SafePoint))

@@ -32,6 +32,7 @@ type Backend interface {
 	Status(context.Context) (Status, error)
 	Check(ctx context.Context, spans []span.Span, yield func(check.Report) bool) error
 	Locks(ctx context.Context, spans []span.Span, limit int) (Locks, error)
+	RemoveNode(ctx context.Context, id uint64) error
 	Close() error
 }
 
@@ -44,7 +45,7 @@ type Version struct {
 
 // Status is as in package perkv.
 type Status struct {
-	Nodes                []string
+	Nodes                []Node
 	Regions, MinReplicas int
 	DiskBytes            int64
 	Memory               memengine.Usage
@@ -52,4 +53,25 @@ type Status struct {
 	SafePoint            tso.Timestamp
 	GC                   gc.Stats
 	Metrics              metrics.Snapshot
+}
+
+// A Node is as in package perkv.
+type Node struct {
+	ID                          uint64
+	Address                     string
+	Up, Leaving, LeadsPlacement bool
+	Replicas, Leaders           int
+	DiskBytes                   int64
+}
+
+// Add adds another node's figures.
+func (s *Status) Add(o *Status) {
+	s.DiskBytes += o.DiskBytes
+	s.Memory.Points += o.Memory.Points
+	s.Memory.Pages += o.Memory.Pages
+	s.GC.Visited += o.GC.Visited
+	s.GC.Removed += o.GC.Removed
+	s.GC.Compacting = s.GC.Compacting || o.GC.Compacting
+	s.SafePoint = max(s.SafePoint, o.SafePoint)
+	s.Metrics.Add(&o.Metrics)
 }

@@ -3,6 +3,8 @@ package backend
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"github.com/perkv/perkv/internal/check"
@@ -40,6 +42,11 @@ func (l Local) Hold(_ context.Context, name string, ts tso.Timestamp, ttl time.D
 // ReleaseHold implements [Backend].
 func (l Local) ReleaseHold(_ context.Context, name string) error { return l.Holds.Drop(name) }
 
+// RemoveNode implements [Backend].
+func (Local) RemoveNode(context.Context, uint64) error {
+	return fmt.Errorf("%w: a directory has no nodes", errors.ErrUnsupported)
+}
+
 // Status implements [Backend].
 func (l Local) Status(ctx context.Context) (Status, error) {
 	s := Status{Regions: 1, MinReplicas: 1, Memory: l.Store.Memory(), Retention: l.Holds.Retention(), SafePoint: l.Holds.SafePoint()}
@@ -59,7 +66,7 @@ func (l Local) History(ctx context.Context, key []byte, yield func(Version) bool
 		return err
 	}
 	defer pin.Release()
-	ts, err := l.Oracle.Next()
+	ts, err := l.Now(ctx)
 	if err != nil {
 		return err
 	}

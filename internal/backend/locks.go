@@ -16,7 +16,7 @@ import (
 // MaxLocks is the most keys that Locks lists.
 const MaxLocks = 10_000
 
-// Locks is as in package perkv. Those of several nodes can be concatenated.
+// Locks is as in package perkv.
 type Locks struct {
 	Held  []HeldLock
 	More  bool
@@ -35,7 +35,7 @@ type HeldLock struct {
 
 // Locks implements [Backend].
 func (l Local) Locks(ctx context.Context, spans []span.Span, limit int) (found Locks, err error) {
-	now, err := l.Oracle.Next()
+	now, err := l.Now(ctx)
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return found, err
 	}
@@ -61,4 +61,18 @@ func (l Local) Locks(ctx context.Context, spans []span.Span, limit int) (found L
 	found.Waits = slices.DeleteFunc(l.Store.Waits(), func(w lockwait.Wait) bool { return !span.AnyContains(spans, w.Key) })
 	slices.SortFunc(found.Waits, func(a, b lockwait.Wait) int { return cmp.Or(bytes.Compare(a.Key, b.Key), cmp.Compare(a.Txn, b.Txn)) })
 	return found, nil
+}
+
+// Add merges in another node's, and keeps the first keys up to a limit.
+func (l *Locks) Add(o *Locks, limit int) {
+	l.Held, l.Waits, l.More = append(l.Held, o.Held...), append(l.Waits, o.Waits...), l.More || o.More
+	slices.SortStableFunc(l.Held, func(a, b HeldLock) int { return bytes.Compare(a.Key, b.Key) })
+	slices.SortStableFunc(l.Waits, func(a, b lockwait.Wait) int { return bytes.Compare(a.Key, b.Key) })
+	for i, keys := 0, 0; i < len(l.Held); i++ {
+		if i == 0 || !bytes.Equal(l.Held[i].Key, l.Held[i-1].Key) {
+			if keys++; keys > min(limit, MaxLocks) {
+				l.Held, l.More = l.Held[:i], true
+			}
+		}
+	}
 }

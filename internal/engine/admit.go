@@ -113,7 +113,8 @@ func (e *Engine) backlogged() bool {
 	return e.backlog.behind.Load()
 }
 
-func (e *Engine) awaitCompactions() {
+// AwaitCompactions holds a writer back while compactions are far behind.
+func (e *Engine) AwaitCompactions() {
 	if !e.backlogged() {
 		return
 	}

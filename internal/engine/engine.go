@@ -22,6 +22,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
 )
 
@@ -39,6 +40,9 @@ type Config struct {
 
 // An Engine is an open directory. It is safe for concurrent use.
 type Engine struct {
+	// Records are those of the local family.
+	Records
+
 	db       *pebble.DB
 	opts     *pebble.Options // with the defaults filled in
 	dir      string
@@ -72,6 +76,7 @@ func Open(cfg Config) (*Engine, error) {
 	}
 	logs := &walFS{FS: cfg.FS, spare: cfg.FS.PathJoin(cfg.Dir, spareLog)}
 	e := &Engine{logs: logs, fs: newGuardFS(logs, cfg.Logger), dirLock: dir.lock, readOnly: cfg.ReadOnly}
+	e.Records = e.records(codec.FamilyLocal)
 	opts := e.options(&cfg)
 	opts.ErrorIfNotExists = !dir.fresh
 	opts.Experimental.CompactionScheduler = newScheduler(&e.backlog)
@@ -106,9 +111,6 @@ func (e *Engine) Err() error { return e.fs.err() }
 // Healthy returns a context that a disk failure ends, with Err as its cause. The
 // failure may strike in the background, while no call is there to be told.
 func (e *Engine) Healthy() context.Context { return e.fs.healthy }
-
-// ReadOnly reports whether the engine refuses writes.
-func (e *Engine) ReadOnly() bool { return e.readOnly }
 
 // enter admits one user of Pebble, who must call e.inUse.RUnlock.
 func (e *Engine) enter() error {

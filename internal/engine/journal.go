@@ -92,8 +92,5 @@ func (e *Engine) ReadJournal(after, upTo tso.Timestamp, visit func(stamp tso.Tim
 
 // TrimJournal removes the entries stamped at or below upTo.
 func (e *Engine) TrimJournal(upTo tso.Timestamp) error {
-	return e.commit(func(b *pebble.Batch) {
-		lower, upper := bounds(codec.FamilyJournal, journalSpan(0, upTo))
-		_ = b.DeleteRange(lower, upper, nil) // fails only in an indexed batch
-	})
+	return e.commit(true, func(b *pebble.Batch) { clearExtent(b, Extent{codec.FamilyJournal, journalSpan(0, upTo)}) })
 }

@@ -37,7 +37,8 @@ func (s *Snapshot) Release() {
 	}
 }
 
-func (s *Snapshot) pin() (err error) {
+// Pin fixes the snapshot now, without a read.
+func (s *Snapshot) Pin() (err error) {
 	if s.points != nil {
 		return nil
 	}
@@ -53,7 +54,7 @@ func (s *Snapshot) pin() (err error) {
 // Seek returns the key's newest entry at or below ts. In a family without
 // versions, ts means nothing.
 func (s *Snapshot) Seek(f codec.Family, key []byte, ts tso.Timestamp) (at tso.Timestamp, value []byte, found bool, err error) {
-	if err := s.pin(); err != nil {
+	if err := s.Pin(); err != nil {
 		return 0, nil, false, err
 	}
 	s.key = appendKey(s.key[:0], f, key, ts)
@@ -134,7 +135,7 @@ func (s *Snapshot) Newest(in span.Span, reverse bool, ts tso.Timestamp, visit Vi
 }
 
 func (s *Snapshot) clone(f codec.Family, in span.Span) (*pebble.Iterator, error) {
-	if err := s.pin(); err != nil {
+	if err := s.Pin(); err != nil {
 		return nil, err
 	}
 	lower, upper := bounds(f, in)
@@ -152,4 +153,13 @@ func (s *Snapshot) walk(f codec.Family, in span.Span, visit Visitor, run func(*c
 	c := cursor{Iterator: it, visit: visit}
 	run(&c)
 	return s.engine.classify(cmp.Or(c.err, it.Close()))
+}
+
+// Holds reports whether an extent has any entry.
+func (s *Snapshot) Holds(x Extent) (found bool, err error) {
+	err = s.Entries(x.Family, x.Span, false, func([]byte, tso.Timestamp, []byte) bool {
+		found = true
+		return false
+	})
+	return found, err
 }

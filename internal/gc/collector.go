@@ -40,11 +40,22 @@ type Config struct {
 	Engine *engine.Engine
 	Store  *store.Store
 	Holds  *Holds
-	// Resolve settles every lock that started at or below a timestamp.
+	// Resolve, on a lone node, settles every lock that started at or below a timestamp.
 	Resolve func(context.Context, tso.Timestamp) error
+	// Cluster is nil on a lone node.
+	Cluster Cluster
 	// Memory bounds the keys that are sorted at once, in bytes.
 	Memory int
 	Logger *slog.Logger
+}
+
+// A Cluster is what collection needs from the other nodes. Each collects its own
+// replicas, so garbage costs no replication, and none is missed when a leader changes.
+type Cluster interface {
+	// Permit has the holds follow a horizon that is resolved up to atLeast, if one can be had.
+	Permit(ctx context.Context, atLeast tso.Timestamp) error
+	// Settled runs a step while the node has no half of a key's history.
+	Settled(ctx context.Context, step func() error) error
 }
 
 // A Collector is safe for concurrent use.
@@ -53,9 +64,6 @@ type Collector struct {
 	stopped context.Context
 	stop    context.CancelCauseFunc
 	loop    sync.WaitGroup
-
-	storing sync.Mutex
-	stored  tso.Timestamp // the safe point on disk
 
 	// turn is held for a round, and guards what follows it.
 	turn chan struct{}
@@ -70,7 +78,7 @@ type Collector struct {
 
 // Start returns a collector that runs by itself until it is stopped.
 func Start(cfg Config) *Collector {
-	c := &Collector{Config: cfg, turn: make(chan struct{}, 1), stored: cfg.Holds.SafePoint()}
+	c := &Collector{Config: cfg, turn: make(chan struct{}, 1)}
 	c.stopped, c.stop = context.WithCancelCause(context.Background())
 	c.loop.Go(c.run)
 	return c
@@ -114,11 +122,14 @@ func (c *Collector) oldestWrite() (oldest tso.Timestamp, err error) {
 	return oldest, err
 }
 
+// Interval is often enough that garbage outlives the retention by only a fraction of it.
+func Interval(retention time.Duration) time.Duration {
+	return min(max(retention/4, time.Second), time.Minute)
+}
+
 func (c *Collector) run() {
-	// Often enough that garbage outlives the retention by only a fraction of it.
-	interval := min(max(c.Holds.retention/4, time.Second), time.Minute)
 	// The first round comes soon, for a program that is never open for long.
-	for wait := time.Second; sleep(c.stopped, wait) == nil; wait = interval {
+	for wait := time.Second; sleep(c.stopped, wait) == nil; wait = Interval(c.Holds.Retention()) {
 		if err := c.inTurn(c.stopped, c.background); err != nil && c.stopped.Err() == nil {
 			c.Logger.Error("garbage collection failed", "error", err)
 		}
@@ -187,47 +198,26 @@ func (c *Collector) collect(ctx context.Context, force bool) error {
 	if force {
 		atLeast = 0
 	}
-	safePoint, err := c.Holds.advance(atLeast)
+	if c.Cluster != nil {
+		if err := c.Cluster.Permit(ctx, atLeast); err != nil {
+			return err
+		}
+	}
+	safePoint, err := c.Holds.Advance(atLeast)
 	if err != nil || safePoint < max(atLeast, 1) {
 		return err
 	}
-	if err := c.enforce(safePoint); err != nil {
-		return err
-	}
+	c.Store.RaiseSafePoint(safePoint)
 	// A transaction that started at the safe point may still write, and its
 	// Rollback record, which lies there too, must stay to refuse it.
 	upTo := safePoint - 1
-	if err := c.Resolve(ctx, upTo); err != nil {
-		return err
+	if c.Cluster == nil {
+		if err := c.Resolve(ctx, upTo); err != nil {
+			return err
+		}
 	}
 	r := round{Collector: c, ctx: ctx, safePoint: upTo, pacer: pacer{began: time.Now(), behind: upTo.Time().Sub(cmp.Or(oldest, upTo).Time())}}
 	return r.run()
-}
-
-// enforce stores a safe point, and has the store refuse what is below it.
-func (c *Collector) enforce(safePoint tso.Timestamp) error {
-	c.storing.Lock()
-	defer c.storing.Unlock()
-	if safePoint > c.stored {
-		if err := c.Engine.SetSetting(engine.SafePoint, uint64(safePoint)); err != nil {
-			return err
-		}
-		c.stored = safePoint
-	}
-	c.Store.RaiseSafePoint(safePoint)
-	return nil
-}
-
-// Advance is for a client that runs its own GC. It raises the safe point to ts,
-// whatever the retention, or as far as the holds allow, and returns it. The
-// next round does the collecting.
-func (c *Collector) Advance(ts tso.Timestamp) (tso.Timestamp, error) {
-	c.Holds.request(ts)
-	safePoint, err := c.Holds.advance(0)
-	if err != nil {
-		return 0, err
-	}
-	return safePoint, c.enforce(safePoint)
 }
 
 // A round collects at one safe point.
@@ -307,7 +297,17 @@ func (r *round) visitListed(after, upTo tso.Timestamp) (done tso.Timestamp, err 
 
 func (r *round) step(work func() (store.Harvest, error)) error {
 	commands, start := r.Store.Commands(), time.Now()
-	h, err := work()
+	var h store.Harvest
+	run := func() (err error) {
+		h, err = work()
+		return err
+	}
+	var err error
+	if r.Cluster != nil {
+		err = r.Cluster.Settled(r.ctx, run)
+	} else {
+		err = run()
+	}
 	r.visited.Add(h.Visited)
 	r.removed.Add(h.Removed)
 	if r.unreclaimed += h.Removed; err != nil {

@@ -20,8 +20,8 @@ import (
 type Holds struct {
 	Pins
 
-	engine    *engine.Engine
-	retention time.Duration
+	records   engine.Records
+	retention atomic.Int64
 	// now is the time that history ages by.
 	now func() (tso.Timestamp, error)
 
@@ -34,6 +34,29 @@ type Holds struct {
 	// requested is how far a client that runs its own GC has asked for.
 	requested tso.Timestamp
 	named     map[string]namedHold
+	// horizon, on a node of a cluster, takes the place of the retention and the named holds.
+	horizon *Horizon
+
+	storing sync.Mutex
+	stored  atomic.Uint64 // the safe point on disk
+}
+
+// A Horizon is a cluster's word on history, for one of its nodes.
+type Horizon struct {
+	// Oldest is where history ends, and SafePoint how far some node may have collected.
+	Oldest, SafePoint tso.Timestamp
+	// Resolved is a safe point below which no lock is left anywhere.
+	Resolved  tso.Timestamp
+	Retention time.Duration
+}
+
+// Follow has the safe point go no further than a cluster allows.
+func (h *Holds) Follow(horizon Horizon) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.horizon = &horizon; horizon.Retention > 0 {
+		h.retention.Store(int64(horizon.Retention))
+	}
 }
 
 type namedHold struct{ ts, expires tso.Timestamp }
@@ -66,7 +89,11 @@ func (h *Holds) oldestLocked() (tso.Timestamp, error) {
 	if err != nil {
 		return 0, err
 	}
-	oldest := h.Oldest(max(now.Sub(h.retention), h.requested))
+	oldest := max(now.Sub(h.Retention()), h.requested)
+	if h.horizon != nil {
+		oldest = h.horizon.Oldest
+	}
+	oldest = h.Oldest(oldest)
 	for _, hold := range h.named {
 		if hold.expires > now {
 			oldest = min(oldest, hold.ts)
@@ -79,28 +106,46 @@ func (h *Holds) oldestLocked() (tso.Timestamp, error) {
 
 // overdue returns for how long ts has been older than the retention.
 func (h *Holds) overdue(ts, now tso.Timestamp) time.Duration {
-	return max(now.Sub(h.retention).Time().Sub(ts.Time()), 0)
+	return max(now.Sub(h.Retention()).Time().Sub(ts.Time()), 0)
 }
 
 func (h *Holds) checkLocked(ts tso.Timestamp) error {
 	// The usual case needs no look at who holds what.
-	if now, err := h.now(); err != nil || ts >= max(now.Sub(h.retention), h.requested, h.SafePoint()) {
+	if now, err := h.now(); err != nil || ts >= max(now.Sub(h.Retention()), h.requested, h.SafePoint()) {
 		return err
 	}
 	oldest, err := h.oldestLocked()
 	if err == nil && ts < oldest {
 		return fmt.Errorf("%w: %s is before %s, where history ends (the retention is %v)", errs.ErrSnapshotTooOld,
-			ts.Time().Format(time.RFC3339), oldest.Time().Format(time.RFC3339), h.retention)
+			ts.Time().Format(time.RFC3339), oldest.Time().Format(time.RFC3339), h.Retention())
 	}
 	return err
 }
 
-// advance raises the safe point as far as it can go, if that reaches atLeast,
-// and returns it. Nothing may be collected until it has been stored.
-func (h *Holds) advance(atLeast tso.Timestamp) (tso.Timestamp, error) {
+// Advance raises the safe point as far as it can go, if that reaches atLeast, and
+// returns it once it is stored.
+func (h *Holds) Advance(atLeast tso.Timestamp) (tso.Timestamp, error) {
+	h.storing.Lock()
+	defer h.storing.Unlock()
+	safePoint, err := h.raise(atLeast)
+	if err == nil && safePoint > h.Stored() {
+		if err = h.records.SetSetting(engine.SafePoint, uint64(safePoint)); err == nil {
+			h.stored.Store(uint64(safePoint))
+		}
+	}
+	return h.Stored(), err
+}
+
+// Stored returns the safe point that is durable.
+func (h *Holds) Stored() tso.Timestamp { return tso.Timestamp(h.stored.Load()) }
+
+func (h *Holds) raise(atLeast tso.Timestamp) (tso.Timestamp, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	oldest, err := h.oldestLocked()
+	if h.horizon != nil {
+		oldest = max(min(oldest, h.horizon.Resolved), h.SafePoint())
+	}
 	if err == nil && oldest >= atLeast {
 		h.safePoint.Store(uint64(oldest))
 	}
@@ -117,8 +162,8 @@ func (h *Holds) Limit(ts tso.Timestamp) (tso.Timestamp, error) {
 	return h.oldestLocked()
 }
 
-// request lets history below ts go, whatever the retention.
-func (h *Holds) request(ts tso.Timestamp) {
+// Request lets history below ts go, whatever the retention.
+func (h *Holds) Request(ts tso.Timestamp) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.requested = max(h.requested, ts)
@@ -130,7 +175,7 @@ func (h *Holds) SafePoint() tso.Timestamp {
 }
 
 // Retention returns how long history stays readable.
-func (h *Holds) Retention() time.Duration { return h.retention }
+func (h *Holds) Retention() time.Duration { return time.Duration(h.retention.Load()) }
 
 const (
 	holdPrefix  = "hold/"
@@ -164,7 +209,7 @@ func (h *Holds) Hold(name string, ts tso.Timestamp, ttl time.Duration) error {
 	}
 	hold := namedHold{ts, now.Add(ttl)}
 	record := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(hold.ts)), uint64(hold.expires))
-	if err := h.engine.SetLocal(holdPrefix+name, record); err != nil {
+	if err := h.records.SetLocal(holdPrefix+name, record); err != nil {
 		return err
 	}
 	h.named[name] = hold
@@ -179,7 +224,7 @@ func (h *Holds) Drop(name string) error {
 }
 
 func (h *Holds) dropLocked(name string) error {
-	err := h.engine.SetLocal(holdPrefix+name, nil)
+	err := h.records.SetLocal(holdPrefix+name, nil)
 	if err == nil {
 		delete(h.named, name)
 	}
@@ -191,17 +236,16 @@ const DefaultRetention = 10 * time.Minute
 
 // LoadHolds reads the stored safe point, holds and retention. A retention other
 // than zero replaces the stored one, for good unless the engine is read-only.
-func LoadHolds(e *engine.Engine, retention time.Duration, now func() (tso.Timestamp, error)) (*Holds, error) {
+func LoadHolds(e engine.Records, retention time.Duration, now func() (tso.Timestamp, error)) (*Holds, error) {
 	safePoint, errPoint := e.Setting(engine.SafePoint)
 	stored, errRetention := e.Setting(engine.Retention)
 	records, errHolds := e.Locals(holdPrefix)
 	if err := errors.Join(errPoint, errRetention, errHolds); err != nil {
 		return nil, err
 	}
-	h := &Holds{
-		engine: e, now: now, named: map[string]namedHold{},
-		retention: cmp.Or(retention, time.Duration(stored), DefaultRetention),
-	}
+	h := &Holds{records: e, now: now, named: map[string]namedHold{}}
+	h.stored.Store(safePoint)
+	h.retention.Store(int64(cmp.Or(retention, time.Duration(stored), DefaultRetention)))
 	h.safePoint.Store(safePoint)
 	for name, record := range records {
 		if len(record) != 16 {
@@ -212,5 +256,11 @@ func LoadHolds(e *engine.Engine, retention time.Duration, now func() (tso.Timest
 	if e.ReadOnly() || retention == 0 || retention == time.Duration(stored) {
 		return h, nil
 	}
-	return h, e.SetSetting(engine.Retention, uint64(h.retention))
+	return h, h.SetRetention(retention)
+}
+
+// SetRetention replaces the stored retention.
+func (h *Holds) SetRetention(retention time.Duration) error {
+	h.retention.Store(int64(retention))
+	return h.records.SetSetting(engine.Retention, uint64(retention))
 }

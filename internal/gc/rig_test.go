@@ -73,7 +73,7 @@ func newRig(t *testing.T, fs vfs.FS) *rig {
 
 func (r *rig) loadHolds(retention time.Duration) {
 	var err error
-	r.Holds, err = gc.LoadHolds(r.Engine, retention, func() (tso.Timestamp, error) { return tso.Timestamp(r.now.Load()), nil })
+	r.Holds, err = gc.LoadHolds(r.Engine.Records, retention, func() (tso.Timestamp, error) { return tso.Timestamp(r.now.Load()), nil })
 	r.must(err)
 }
 

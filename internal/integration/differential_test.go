@@ -66,7 +66,7 @@ func newWorld(t *testing.T, memory int64) *world {
 	w.Engine, err = engine.Open(engine.Config{Dir: "db", FS: struct{ vfs.FS }{vfs.NewMem()}, Memory: 4 << 20})
 	must(t, err)
 	w.Oracle = tso.NewOracle(0, func(tso.Timestamp) error { return nil }, time.Now)
-	w.Holds, err = gc.LoadHolds(w.Engine, time.Nanosecond, w.Oracle.Next)
+	w.Holds, err = gc.LoadHolds(w.Engine.Records, time.Nanosecond, w.Oracle.Next)
 	must(t, err)
 	// Small enough that a large transaction flushes, and its locks spill.
 	w.Store, err = store.Open(store.Config{Engine: w.Engine, Oracle: w.Oracle, Memory: memory, LockMemory: 16 << 10})

@@ -95,3 +95,17 @@ func (t *Table[R]) Waits() (waits []Wait) {
 	}
 	return waits
 }
+
+// Break aborts the last wait of a cycle that was found elsewhere, if it is still there.
+func (t *Table[R]) Break(cycle *DeadlockError) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	last := cycle.Chain[len(cycle.Chain)-1]
+	for _, w := range t.byTxn[last.Txn] {
+		if w.queue.key == string(last.Key) && slices.Contains(w.queue.holders, last.Holder) {
+			t.remove(w)
+			t.abort(w, cycle)
+			return
+		}
+	}
+}

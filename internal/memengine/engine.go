@@ -54,8 +54,8 @@ type Engine struct {
 }
 
 // New returns an empty engine that takes up to budget bytes as it needs them.
-// now must be above every write record on disk.
-func New(budget int64, now tso.Timestamp) *Engine {
+// If the disk has records, Advance must come first.
+func New(budget int64) *Engine {
 	// The indexes get up to an eighth.
 	slots := 1 << (bits.Len64(uint64(min(max(budget/8/shardCount/8, 1), 1<<28))) - 1)
 	e := &Engine{seed: maphash.MakeSeed(), memory: newPool(budget - budget/8), stripes: new([stripeCount]atomic.Uint64)}
@@ -69,8 +69,6 @@ func New(budget int64, now tso.Timestamp) *Engine {
 		})
 	}
 	e.ranges.init(e)
-	e.floor.Store(uint64(now))
-	e.newest.Store(uint64(now))
 	return e
 }
 
@@ -125,11 +123,16 @@ func (e *Engine) MaybeWritten(key []byte, ts tso.Timestamp) bool {
 // AnyWritten is MaybeWritten for all keys at once.
 func (e *Engine) AnyWritten(ts tso.Timestamp) bool { return e.newest.Load() >= uint64(ts) }
 
-// Invalidate forgets a span whose records have changed other than through
-// Apply. now must be above all of them. It must not run beside Apply.
-func (e *Engine) Invalidate(in span.Span, now tso.Timestamp) {
+// Advance says that records up to now may have come other than through Apply. It
+// must not run beside Apply.
+func (e *Engine) Advance(now tso.Timestamp) {
 	raise(&e.floor, now)
 	raise(&e.newest, now)
+}
+
+// Invalidate forgets a span whose records have changed other than through
+// Apply. It must not run beside Apply.
+func (e *Engine) Invalidate(in span.Span) {
 	for i := range e.shards {
 		e.shards[i].invalidate(in)
 	}

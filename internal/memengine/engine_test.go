@@ -61,7 +61,7 @@ func TestAgainstModel(t *testing.T) {
 						from := rng.IntN(keys)
 						m.storeRandom(rng, key(from+rng.IntN(20)))
 						m.unapplied = nil
-						m.Invalidate(between(from, from+20), m.tick())
+						m.invalidate(between(from, from+20))
 					case op == 71:
 						for i, from := 0, rng.IntN(keys); i < 50; i++ {
 							m.delete(from + i)
@@ -94,7 +94,7 @@ func TestMaybeWritten(t *testing.T) {
 	if !m.MaybeWritten(k, m.now) || m.MaybeWritten(k, m.now+1) || m.AnyWritten(m.now+1) {
 		t.Error("wrong about an applied write")
 	}
-	if m.Invalidate(between(5, 6), m.tick()); !m.MaybeWritten([]byte(key(5)), m.now) {
+	if m.invalidate(between(5, 6)); !m.MaybeWritten([]byte(key(5)), m.now) {
 		t.Error("sure of a key that was invalidated")
 	}
 }
@@ -107,7 +107,7 @@ func (emptyDisk) Latest(span.Span, bool, codec.Visitor) error       { return nil
 // Blocks are unmapped, so a use after Close ends the process. Before it, shards
 // and pages take blocks from each other, which must not deadlock.
 func TestCloseUnderUse(t *testing.T) {
-	e := New(80<<10, 1)
+	e := New(80 << 10)
 	record := (&codec.Write{Kind: codec.KindPut, StartTS: 1, Short: make([]byte, 100)}).Append(nil)
 	var halfway, done sync.WaitGroup
 	use := func(op func(i int)) {

@@ -30,7 +30,7 @@ type model struct {
 
 // newModel has blocks of 1 KiB for any budget up to 512 KiB.
 func newModel(t *testing.T, budget int64) *model {
-	m := &model{T: t, Engine: New(budget, 1), disk: map[string][]codec.Version{}, now: 1}
+	m := &model{T: t, Engine: New(budget), disk: map[string][]codec.Version{}, now: 1}
 	t.Cleanup(func() {
 		if err := m.Close(); err != nil {
 			t.Error(err)
@@ -282,4 +282,9 @@ func (m *model) audit(budget int64) {
 		}
 		last = ref.page
 	}
+}
+
+func (m *model) invalidate(in span.Span) {
+	m.Advance(m.tick())
+	m.Invalidate(in)
 }

@@ -146,7 +146,7 @@ func TestWriteBesideALoad(t *testing.T) {
 
 func TestLoadIsGivenUp(t *testing.T) {
 	for name, during := range map[string]func(*model){
-		"invalidated": func(m *model) { m.Invalidate(between(1, 2), m.tick()) },
+		"invalidated": func(m *model) { m.invalidate(between(1, 2)) },
 		"closed":      func(m *model) { _ = m.Close() },
 		"outrun by writes": func(m *model) {
 			if m.fill(1000, 200); len(m.ranges.loads[0].missed) > 0 {
@@ -176,7 +176,7 @@ func TestOldScanOutlivesEvictionAndPruning(t *testing.T) {
 			t.Fatalf("row %d is %s = %s, want %s", seen, k, v.Short, want.Short)
 		}
 		if seen++; seen == 1 {
-			m.Invalidate(between(90, 100), m.tick())
+			m.invalidate(between(90, 100))
 			for range 3 {
 				m.fill(200, 20)
 			}

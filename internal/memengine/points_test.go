@@ -34,7 +34,7 @@ func TestIndex(t *testing.T) {
 func TestFillIsRefusedAfterAChange(t *testing.T) {
 	for name, change := range map[string]func(*model){
 		"write":      func(m *model) { m.put(1, 5) },
-		"invalidate": func(m *model) { m.Invalidate(span.Span{}, m.tick()) },
+		"invalidate": func(m *model) { m.invalidate(span.Span{}) },
 	} {
 		m := newModel(t, 256<<10)
 		m.put(1, 5)

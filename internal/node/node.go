@@ -42,7 +42,9 @@ type Config struct {
 // A Node is an open directory, ready to run commands.
 type Node struct {
 	Engine *engine.Engine
+	// Oracle is nil in a cluster. Now returns a new timestamp, there too.
 	Oracle *tso.Oracle
+	Now    func(context.Context) (tso.Timestamp, error)
 	Store  *store.Store
 	Holds  *gc.Holds
 	// GC is nil until StartGC.
@@ -83,19 +85,60 @@ func TxnLimits(limit int64) txn.Limits {
 	return txn.Limits{Buffer: buffer, Reads: buffer, Pinned: max(4*buffer, 32<<20)}
 }
 
-// Open opens or creates the node in a directory.
-func Open(cfg Config) (*Node, error) {
-	e, err := engine.Open(engine.Config{
+// MemberRecord names the member record that says which cluster a directory belongs to.
+const MemberRecord = "member"
+
+// ErrMember refuses to open one node of a cluster by itself.
+var ErrMember = errors.New("the directory is one node of a cluster, and its data alone may be incomplete or out of date")
+
+// OpenEngine opens or creates a node's directory.
+func OpenEngine(cfg Config) (*engine.Engine, error) {
+	return engine.Open(engine.Config{
 		Dir: cfg.Dir, FS: cfg.FS, ReadOnly: cfg.ReadOnly, Memory: share(cfg.MemoryLimit, pebbleShare), Logger: cfg.Logger,
 	})
+}
+
+// Open opens or creates the lone node in a directory.
+func Open(cfg Config) (*Node, error) {
+	e, err := OpenEngine(cfg)
 	if err != nil {
 		return nil, err
 	}
+	return Start(e, cfg)
+}
+
+func newNode(e *engine.Engine, cfg Config) *Node {
 	if cfg.Clock == nil {
 		cfg.Clock = time.Now
 	}
-	n := &Node{Engine: e, cfg: cfg}
-	if err := n.start(&cfg); err != nil {
+	return &Node{Engine: e, cfg: cfg}
+}
+
+// Start builds a lone node over an engine, which it closes if it fails.
+func Start(e *engine.Engine, cfg Config) (*Node, error) {
+	n := newNode(e, cfg)
+	member, err := e.MemberRecords().Record(MemberRecord)
+	if member != nil {
+		err = ErrMember
+	}
+	if err == nil {
+		err = n.start(&n.cfg)
+	}
+	if err != nil {
+		return nil, errors.Join(err, e.Close())
+	}
+	return n, nil
+}
+
+// StartMember is Start for a node of a cluster, which has no oracle of its own.
+func StartMember(e *engine.Engine, cfg Config, now func(context.Context) (tso.Timestamp, error)) (n *Node, err error) {
+	n = newNode(e, cfg)
+	n.Now = now
+	if n.Holds, err = gc.LoadHolds(e.MemberRecords(), 0, func() (tso.Timestamp, error) { return tso.At(n.cfg.Clock()), nil }); err == nil {
+		n.Holds.Follow(gc.Horizon{})
+		err = n.openStore()
+	}
+	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	return n, nil
@@ -113,6 +156,7 @@ func (n *Node) start(cfg *Config) error {
 	}
 	n.LastActive = tso.Timestamp(saved)
 	n.Oracle = tso.NewOracle(n.LastActive, save, cfg.Clock)
+	n.Now = func(context.Context) (tso.Timestamp, error) { return n.Oracle.Next() }
 	now := n.Oracle.Next
 	if cfg.ReadOnly {
 		// History ages only while it can be added to.
@@ -122,9 +166,14 @@ func (n *Node) start(cfg *Config) error {
 	if err != nil {
 		return err
 	}
-	if n.Holds, err = gc.LoadHolds(n.Engine, cmp.Or(cfg.Retention, time.Duration(retention), cfg.UsualRetention), now); err != nil {
+	if n.Holds, err = gc.LoadHolds(n.Engine.Records, cmp.Or(cfg.Retention, time.Duration(retention), cfg.UsualRetention), now); err != nil {
 		return err
 	}
+	return n.openStore()
+}
+
+func (n *Node) openStore() (err error) {
+	cfg := &n.cfg
 	n.Store, err = store.Open(store.Config{
 		Engine: n.Engine, Oracle: n.Oracle, NewLog: cfg.NewLog,
 		Memory: share(cfg.MemoryLimit, memEngineShare), LockMemory: share(cfg.MemoryLimit, lockTableShare),
@@ -135,12 +184,18 @@ func (n *Node) start(cfg *Config) error {
 	return err
 }
 
-// StartGC starts collecting garbage. resolve is as in [gc.Config].
+// StartGC starts collecting garbage on a lone node. resolve is as in [gc.Config].
 func (n *Node) StartGC(resolve func(context.Context, tso.Timestamp) error) {
-	n.GC = gc.Start(gc.Config{
-		Engine: n.Engine, Store: n.Store, Holds: n.Holds, Resolve: resolve,
-		Memory: int(share(n.cfg.MemoryLimit, 1) / 2), Logger: cmp.Or(n.cfg.Logger, slog.New(slog.DiscardHandler)),
-	})
+	n.startGC(gc.Config{Resolve: resolve})
+}
+
+// StartMemberGC is StartGC for a node of a cluster.
+func (n *Node) StartMemberGC(cluster gc.Cluster) { n.startGC(gc.Config{Cluster: cluster}) }
+
+func (n *Node) startGC(cfg gc.Config) {
+	cfg.Engine, cfg.Store, cfg.Holds = n.Engine, n.Store, n.Holds
+	cfg.Memory, cfg.Logger = int(share(n.cfg.MemoryLimit, 1)/2), cmp.Or(n.cfg.Logger, slog.New(slog.DiscardHandler))
+	n.GC = gc.Start(cfg)
 }
 
 // Metrics returns the node's measurements.
@@ -157,5 +212,9 @@ func (n *Node) Close() error {
 	if n.GC != nil {
 		n.GC.Stop()
 	}
-	return cmp.Or(n.Store.Close(), n.Oracle.Close(), n.Engine.Close())
+	err := n.Store.Close()
+	if n.Oracle != nil {
+		err = cmp.Or(err, n.Oracle.Close())
+	}
+	return cmp.Or(err, n.Engine.Close())
 }

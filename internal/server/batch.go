@@ -7,9 +7,13 @@ import (
 	"sync"
 	"time"
 
+	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
 	"github.com/pingcap/kvproto/pkg/tikvpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/perkv/perkv/internal/region"
+	"github.com/perkv/perkv/internal/tso"
 )
 
 // A batchStream runs the unrelated requests of one stream side by side, and sends
@@ -58,7 +62,7 @@ func (b *batchStream) receive() error {
 		batch, err := b.stream.Recv()
 		if errors.Is(err, io.EOF) {
 			// The client has no more to ask, but may still be listening.
-			for taken := 0; taken < maxRunning && b.enter(b.slots); {
+			for taken := 0; taken < maxRunning && b.occupy(b.slots); {
 				taken++
 			}
 		}
@@ -74,7 +78,7 @@ func (b *batchStream) receive() error {
 	}
 }
 
-func (b *batchStream) enter(slots chan struct{}) bool {
+func (b *batchStream) occupy(slots chan struct{}) bool {
 	select {
 	case slots <- struct{}{}:
 		return true
@@ -84,19 +88,21 @@ func (b *batchStream) enter(slots chan struct{}) bool {
 }
 
 func (b *batchStream) start(batch *tikvpb.BatchCommandsRequest) error {
+	var gets []int
 	for i, req := range batch.Requests {
-		if req.GetGet() != nil {
+		if get := req.GetGet(); get != nil && b.prompt(get) {
+			gets = append(gets, i)
 			continue
 		}
 		size := int64(req.Size())
 		large := size >= largeRequest
-		if !b.enter(b.slots) || large && b.largeRequests.Acquire(b.ctx, size) != nil {
+		if !b.occupy(b.slots) || large && b.largeRequests.Acquire(b.ctx, size) != nil {
 			return b.ctx.Err()
 		}
 		id := batch.RequestIds[i]
 		b.spawn(func() {
 			defer func() { <-b.slots }()
-			if readsInBulk(req) && b.enter(b.bulkSlots) {
+			if readsInBulk(req) && b.occupy(b.bulkSlots) {
 				defer func() { <-b.bulkSlots }()
 			}
 			resp := b.dispatch(b.ctx, req)
@@ -107,14 +113,18 @@ func (b *batchStream) start(batch *tikvpb.BatchCommandsRequest) error {
 			b.send()
 		})
 	}
-	// A get waits for no other request, and takes less than handing it over would.
-	for i, req := range batch.Requests {
-		if req.GetGet() != nil && b.ctx.Err() == nil {
-			b.queue(batch.RequestIds[i], b.dispatch(b.ctx, req))
+	for _, i := range gets {
+		if b.ctx.Err() == nil {
+			b.queue(batch.RequestIds[i], b.dispatch(b.ctx, batch.Requests[i]))
 		}
 	}
 	b.send()
 	return b.ctx.Err()
+}
+
+// prompt reports whether a get will wait for no other node. It then takes less than handing it over would.
+func (k *kv) prompt(get *pb.GetRequest) bool {
+	return k.cluster.Prompt(region.ID(get.Context.GetRegionId()), tso.Timestamp(exceptLatest(get.Version)))
 }
 
 // readsInBulk leaves out locks, which a few long waits would otherwise hold up.
@@ -193,7 +203,7 @@ func (b *batchStream) sendLocked() {
 		replies, size := b.take()
 		b.mu.Unlock()
 		if now := time.Now(); replies.HealthFeedback == nil && now.Sub(b.lastFeedback) >= time.Second {
-			replies.HealthFeedback, b.lastFeedback = healthFeedback(), now
+			replies.HealthFeedback, b.lastFeedback = b.healthFeedback(), now
 		}
 		stuck := time.AfterFunc(writeTimeout, func() { b.end(errNotReading) })
 		if err := b.stream.Send(&replies); err != nil {

@@ -11,13 +11,13 @@ import (
 	"strings"
 	"time"
 
-	"github.com/perkv/perkv/internal/placement"
+	"github.com/perkv/perkv/internal/region"
 	"github.com/perkv/perkv/internal/wire"
 )
 
 const maxHTTPBody = 64 << 10
 
-func (s *Server) handler() http.Handler {
+func (s *service) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", s.healthz)
 	mux.HandleFunc("GET /config", s.getConfig)
@@ -29,7 +29,7 @@ func (s *Server) handler() http.Handler {
 
 // keepBrowsersOut refuses what a web page can make its user's browser send: a
 // request from another origin, or to a name that the page's author has pointed here.
-func (s *Server) keepBrowsersOut(next http.Handler) http.Handler {
+func (s *service) keepBrowsersOut(next http.Handler) http.Handler {
 	own := (&url.URL{Host: s.address}).Hostname()
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		host := (&url.URL{Host: r.Host}).Hostname()
@@ -46,8 +46,12 @@ func (s *Server) keepBrowsersOut(next http.Handler) http.Handler {
 	})
 }
 
-func (s *Server) healthz(w http.ResponseWriter, _ *http.Request) {
-	if err := s.node.Store.Err(); err != nil {
+func (s *service) healthz(w http.ResponseWriter, _ *http.Request) {
+	err := s.node.Store.Err()
+	if _, leader := s.cluster.Members(); err == nil && leader == 0 {
+		err = errNoPlacement
+	}
+	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}
@@ -61,12 +65,12 @@ func writeJSON(w http.ResponseWriter, v any) error {
 
 type object = map[string]any
 
-func (s *Server) getConfig(w http.ResponseWriter, _ *http.Request) {
+func (s *service) getConfig(w http.ResponseWriter, _ *http.Request) {
 	_ = writeJSON(w, object{"storage": object{"api-version": 1}, "pessimistic-txn": object{"in-memory": s.node.Store.LocksInMemory()}})
 }
 
 // setConfig changes the one setting of TiKV's that perkv has, until a restart.
-func (s *Server) setConfig(w http.ResponseWriter, r *http.Request) {
+func (s *service) setConfig(w http.ResponseWriter, r *http.Request) {
 	const inMemory = "pessimistic-txn.in-memory"
 	var settings object
 	err := json.NewDecoder(r.Body).Decode(&settings)
@@ -78,7 +82,11 @@ func (s *Server) setConfig(w http.ResponseWriter, r *http.Request) {
 	s.node.Store.SetLocksInMemory(value == "true")
 }
 
-func (s *Server) minResolvedTS(w http.ResponseWriter, _ *http.Request) {
-	ts := s.safeTS()
-	_ = writeJSON(w, object{"min_resolved_ts": ts, "is_real_time": true, "stores_min_resolved_ts": map[int]uint64{placement.StoreID: ts}})
+func (s *service) minResolvedTS(w http.ResponseWriter, r *http.Request) {
+	ts, stores := s.safeTS(r.Context()), map[region.NodeID]uint64{}
+	nodes, _ := s.members()
+	for _, n := range nodes {
+		stores[n.ID] = ts
+	}
+	_ = writeJSON(w, object{"min_resolved_ts": ts, "is_real_time": true, "stores_min_resolved_ts": stores})
 }

@@ -4,16 +4,15 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/pingcap/kvproto/pkg/errorpb"
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
 
+	"github.com/perkv/perkv/internal/cluster"
 	"github.com/perkv/perkv/internal/mvcc"
-	"github.com/perkv/perkv/internal/placement"
+	"github.com/perkv/perkv/internal/region"
 	"github.com/perkv/perkv/internal/span"
-	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/wire"
 )
@@ -24,18 +23,20 @@ func backwards(start, end []byte) bool { return len(end) > 0 && bytes.Compare(st
 
 func (k *kv) KvDeleteRange(ctx context.Context, req *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
 	resp := new(pb.DeleteRangeResponse)
-	in, err := k.admitSpan(req.Context, span.Span{Start: req.StartKey, End: req.EndKey}, false)
-	switch {
-	case err != nil:
-	case backwards(req.StartKey, req.EndKey):
-		err = errBackwards
-	case !in.Empty() && len(req.EndKey) > 0 && !bytes.Equal(in.End, req.EndKey):
-		// To erase only this region's part would pass for having erased it all.
-		err = regionError{&errorpb.Error{Message: "the range ends beyond the region",
-			KeyNotInRegion: &errorpb.KeyNotInRegion{Key: req.EndKey, RegionId: req.Context.RegionId}}}
-	case !req.NotifyOnly:
-		err = k.store.Erase(ctx, in)
-	}
+	err := k.writing(ctx, claim{Context: req.Context}, func(v cluster.Visit) error {
+		switch in, err := clip(v.Region, span.Span{Start: req.StartKey, End: req.EndKey}, false); {
+		case err != nil:
+			return err
+		case backwards(req.StartKey, req.EndKey):
+			return errBackwards
+		case !in.Empty() && len(req.EndKey) > 0 && !bytes.Equal(in.End, req.EndKey):
+			return outside(v.Region, req.EndKey) // to erase only this region's part would pass for having erased it all
+		case req.NotifyOnly:
+			return nil
+		default:
+			return v.Wait(ctx, func(ctx context.Context) error { return k.store.Erase(ctx, in) })
+		}
+	})
 	return resp, k.reportText(err, &resp.RegionError, &resp.Error)
 }
 
@@ -51,36 +52,37 @@ func (k *kv) UnsafeDestroyRange(ctx context.Context, req *pb.UnsafeDestroyRangeR
 	case backwards(req.StartKey, req.EndKey):
 		err = errBackwards
 	default:
-		err = k.store.Erase(ctx, span.Span{Start: req.StartKey, End: req.EndKey})
+		err = k.cluster.Erase(ctx, span.Span{Start: req.StartKey, End: req.EndKey})
 	}
 	return resp, k.reportText(err, &resp.RegionError, &resp.Error)
 }
 
-func (k *kv) SplitRegion(_ context.Context, req *pb.SplitRegionRequest) (*pb.SplitRegionResponse, error) {
+func (k *kv) SplitRegion(ctx context.Context, req *pb.SplitRegionRequest) (*pb.SplitRegionResponse, error) {
 	resp, keys := new(pb.SplitRegionResponse), req.SplitKeys
 	if len(req.SplitKey) > 0 { //nolint:staticcheck // old clients send it
 		keys = append(keys, req.SplitKey) //nolint:staticcheck // as above
 	}
-	region, err := k.admit(req.Context, keys...)
-	if err == nil && req.IsRawKv {
-		err = errRaw
-	}
-	var parts []*placement.Region
-	if err == nil && slices.ContainsFunc(keys, func(key []byte) bool { return !bytes.Equal(key, region.Span.Start) }) {
-		parts, err = k.regions.Split(keys)
+	var whole region.Status
+	err := k.reading(ctx, claim{Context: req.Context, keys: keys}, func(r *region.Descriptor) error {
+		if whole = (region.Status{Descriptor: r, Leader: r.PeerOn(k.cluster.ID()).ID}); req.IsRawKv {
+			return errRaw
+		}
+		return nil
+	})
+	var parts []*region.Descriptor
+	// From outside the region, since a split waits for all requests to leave it.
+	if err == nil && len(whole.Cuts(keys)) > 0 {
+		if parts, err = k.cluster.Split(ctx, whole, whole.Cuts(keys)); err != nil && cluster.Transient(err) {
+			parts, err = nil, regionError{&errorpb.Error{Message: err.Error(), EpochNotMatch: new(errorpb.EpochNotMatch)}}
+		}
 	}
 	for _, part := range parts {
-		resp.Regions = append(resp.Regions, part.Meta)
+		resp.Regions = append(resp.Regions, wire.Region(part))
 	}
 	if len(parts) == 2 {
 		resp.Left, resp.Right = resp.Regions[0], resp.Regions[1] //nolint:staticcheck // old clients read them
 	}
 	return resp, k.reportAll(err, &resp.RegionError, &resp.Errors)
-}
-
-func (s *Server) inspect(ctx context.Context, key []byte) (*store.Records, error) {
-	records, err := s.node.Store.Inspect(ctx, key)
-	return &records, err
 }
 
 func (k *kv) mvccInfo(ctx context.Context, key []byte) (info *pb.MvccInfo, err error) {
@@ -97,22 +99,22 @@ func (k *kv) mvccInfo(ctx context.Context, key []byte) (info *pb.MvccInfo, err e
 
 func (k *kv) MvccGetByKey(ctx context.Context, req *pb.MvccGetByKeyRequest) (*pb.MvccGetByKeyResponse, error) {
 	resp := new(pb.MvccGetByKeyResponse)
-	_, err := k.admit(req.Context, req.Key)
-	if err == nil {
+	err := k.reading(ctx, claim{Context: req.Context, keys: [][]byte{req.Key}}, func(*region.Descriptor) (err error) {
 		resp.Info, err = k.mvccInfo(ctx, req.Key)
-	}
+		return err
+	})
 	return resp, k.reportText(err, &resp.RegionError, &resp.Error)
 }
 
 func (k *kv) MvccGetByStartTs(ctx context.Context, req *pb.MvccGetByStartTsRequest) (*pb.MvccGetByStartTsResponse, error) { //nolint:revive // the protocol's name
-	resp, found := new(pb.MvccGetByStartTsResponse), false
-	region, err := k.region(req.Context)
-	if err == nil {
-		resp.Key, found, err = k.store.FindKey(ctx, region.Span, tso.Timestamp(req.StartTs))
-	}
-	if found {
-		resp.Info, err = k.mvccInfo(ctx, resp.Key)
-	}
+	resp := new(pb.MvccGetByStartTsResponse)
+	err := k.reading(ctx, claim{Context: req.Context}, func(r *region.Descriptor) error {
+		key, found, err := k.store.FindKey(ctx, r.Span, tso.Timestamp(req.StartTs))
+		if resp.Key = key; found {
+			resp.Info, err = k.mvccInfo(ctx, key)
+		}
+		return err
+	})
 	return resp, k.reportText(err, &resp.RegionError, &resp.Error)
 }
 
@@ -122,13 +124,13 @@ func (k *kv) GetLockWaitInfo(context.Context, *pb.GetLockWaitInfoRequest) (*pb.G
 
 // safeTS returns the latest timestamp for a stale read. That is served as any
 // other read, with regard for locks, so none that has been issued is too late.
-func (s *Server) safeTS() uint64 {
-	ts, _ := s.node.Oracle.Next() // zero promises nothing
+func (s *service) safeTS(ctx context.Context) uint64 {
+	ts, _ := s.node.Now(ctx) // zero promises nothing
 	return uint64(ts)
 }
 
-func (k *kv) GetStoreSafeTS(context.Context, *pb.StoreSafeTSRequest) (*pb.StoreSafeTSResponse, error) {
-	return &pb.StoreSafeTSResponse{SafeTs: k.safeTS()}, nil
+func (k *kv) GetStoreSafeTS(ctx context.Context, _ *pb.StoreSafeTSRequest) (*pb.StoreSafeTSResponse, error) {
+	return &pb.StoreSafeTSResponse{SafeTs: k.safeTS(ctx)}, nil
 }
 
 // BroadcastTxnStatus feeds a cache in TiKV. Here the records themselves are asked.
@@ -136,11 +138,11 @@ func (*kv) BroadcastTxnStatus(context.Context, *pb.BroadcastTxnStatusRequest) (*
 	return new(pb.BroadcastTxnStatusResponse), nil
 }
 
-func (*kv) GetHealthFeedback(context.Context, *pb.GetHealthFeedbackRequest) (*pb.GetHealthFeedbackResponse, error) {
-	return &pb.GetHealthFeedbackResponse{HealthFeedback: healthFeedback()}, nil
+func (k *kv) GetHealthFeedback(context.Context, *pb.GetHealthFeedbackRequest) (*pb.GetHealthFeedbackResponse, error) {
+	return &pb.GetHealthFeedbackResponse{HealthFeedback: k.healthFeedback()}, nil
 }
 
-// healthFeedback says that this store is as good as any, there being no other.
-func healthFeedback() *pb.HealthFeedback {
-	return &pb.HealthFeedback{StoreId: placement.StoreID, FeedbackSeqNo: uint64(time.Now().UnixMicro()), SlowScore: 1}
+// healthFeedback says that this store is as good as any.
+func (k *kv) healthFeedback() *pb.HealthFeedback {
+	return &pb.HealthFeedback{StoreId: uint64(k.cluster.ID()), FeedbackSeqNo: uint64(time.Now().UnixMicro()), SlowScore: 1}
 }

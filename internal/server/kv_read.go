@@ -9,9 +9,11 @@ import (
 	"math"
 	"slices"
 
+	"github.com/pingcap/kvproto/pkg/errorpb"
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
 
 	"github.com/perkv/perkv/internal/mvcc"
+	"github.com/perkv/perkv/internal/region"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
@@ -20,9 +22,15 @@ import (
 
 var errReplyTooLarge = fmt.Errorf("%w: the limit is %d rows or %d bytes; ask for less", wire.ErrReplyTooLarge, maxReplyRows, maxReplyBytes)
 
-func (k *kv) read(ctx context.Context, c *pb.Context, version uint64, needCommitTS bool) (mvcc.Read, error) {
-	r, err := wire.Read(c, version, needCommitTS)
-	return r, cmp.Or(err, k.issued(ctx, exceptLatest(version)))
+// snapshot is reading, at a version.
+func (k *kv) snapshot(ctx context.Context, c *pb.Context, version uint64, keys [][]byte, read func(*region.Descriptor, mvcc.Read) error) error {
+	return k.reading(ctx, claim{c, keys, exceptLatest(version)}, func(in *region.Descriptor) error {
+		r, err := wire.Read(c, version, false)
+		if err != nil {
+			return err
+		}
+		return read(in, r)
+	})
 }
 
 // bulk runs a read that may build a large reply, of which there can be only a few at once.
@@ -38,12 +46,14 @@ func (k *kv) bulk(ctx context.Context, read func() error) error {
 
 func (k *kv) KvGet(ctx context.Context, req *pb.GetRequest) (*pb.GetResponse, error) {
 	resp := new(pb.GetResponse)
-	_, errRegion := k.admit(req.Context, req.Key)
-	r, err := k.read(ctx, req.Context, req.Version, req.NeedCommitTs)
-	if err = cmp.Or(errRegion, err); err == nil {
-		var value mvcc.Value
+	var value mvcc.Value
+	err := k.snapshot(ctx, req.Context, req.Version, [][]byte{req.Key}, func(_ *region.Descriptor, r mvcc.Read) (err error) {
+		r.NeedCommitTS = req.NeedCommitTs
 		value, err = k.store.Get(ctx, r, req.Key)
-		if resp.Value, resp.NotFound = value.Data, err == nil && value.Data == nil; req.NeedCommitTs {
+		return err
+	})
+	if err == nil {
+		if resp.Value, resp.NotFound = value.Data, value.Data == nil; req.NeedCommitTs {
 			resp.CommitTs = uint64(value.CommitTS)
 		}
 	}
@@ -71,19 +81,21 @@ func (k *kv) eachKey(ctx context.Context, keys [][]byte, read func(key []byte, r
 	return rows, err
 }
 
-// withPair repeats a request's error in a pair, where some clients look for it.
-func withPair(pairs []*pb.KvPair, err *pb.KeyError) []*pb.KvPair {
-	if err != nil {
-		return []*pb.KvPair{{Error: err}}
+// reportRows returns a read's pairs. It repeats a request's error in one, where some clients look for it.
+func (k *kv) reportRows(rows []mvcc.Row, withCommitTS bool, err error, region **errorpb.Error, key **pb.KeyError) ([]*pb.KvPair, error) {
+	if err == nil {
+		return wire.Pairs(rows, withCommitTS), nil
 	}
-	return pairs
+	if err = k.report(err, region, key); *key != nil {
+		return []*pb.KvPair{{Error: *key}}, err
+	}
+	return nil, err
 }
 
 func (k *kv) KvBatchGet(ctx context.Context, req *pb.BatchGetRequest) (*pb.BatchGetResponse, error) {
-	_, errRegion := k.admit(req.Context, req.Keys...)
-	r, err := k.read(ctx, req.Context, req.Version, req.NeedCommitTs)
 	var rows []mvcc.Row
-	if err = cmp.Or(errRegion, err); err == nil {
+	err := k.snapshot(ctx, req.Context, req.Version, req.Keys, func(_ *region.Descriptor, r mvcc.Read) (err error) {
+		r.NeedCommitTS = req.NeedCommitTs
 		rows, err = k.eachKey(ctx, req.Keys, func(key []byte, rows []mvcc.Row) ([]mvcc.Row, error) {
 			value, err := k.store.Get(ctx, r, key)
 			if blocked, ok := errors.AsType[*mvcc.LockedError](err); ok {
@@ -94,26 +106,28 @@ func (k *kv) KvBatchGet(ctx context.Context, req *pb.BatchGetRequest) (*pb.Batch
 			}
 			return rows, err
 		})
-	}
+		return err
+	})
 	resp := new(pb.BatchGetResponse)
-	err = k.report(err, &resp.RegionError, &resp.Error)
-	resp.Pairs = withPair(wire.Pairs(rows, req.NeedCommitTs), resp.Error)
+	resp.Pairs, err = k.reportRows(rows, req.NeedCommitTs, err, &resp.RegionError, &resp.Error)
 	return resp, err
 }
 
 func (k *kv) KvBufferBatchGet(ctx context.Context, req *pb.BufferBatchGetRequest) (*pb.BufferBatchGetResponse, error) {
-	_, err := k.admitTxn(ctx, req.Context, req.Version, req.Keys...)
 	var rows []mvcc.Row
-	if err == nil {
+	err := k.reading(ctx, claim{req.Context, req.Keys, req.Version}, func(*region.Descriptor) (err error) {
+		if req.Version == 0 {
+			return errNoStart
+		}
 		slices.SortFunc(req.Keys, bytes.Compare)
 		rows, err = k.eachKey(ctx, slices.CompactFunc(req.Keys, bytes.Equal), func(key []byte, rows []mvcc.Row) ([]mvcc.Row, error) {
 			page, err := k.store.ReadFlushed(ctx, &store.FlushedRequest{StartTS: tso.Timestamp(req.Version), Span: span.Point(key), Limit: 1})
 			return append(rows, page.Rows...), err
 		})
-	}
+		return err
+	})
 	resp := new(pb.BufferBatchGetResponse)
-	err = k.report(err, &resp.RegionError, &resp.Error)
-	resp.Pairs = withPair(wire.Pairs(rows, false), resp.Error)
+	resp.Pairs, err = k.reportRows(rows, false, err, &resp.RegionError, &resp.Error)
 	return resp, err
 }
 
@@ -125,32 +139,39 @@ func (k *kv) KvScan(ctx context.Context, req *pb.ScanRequest) (*pb.ScanResponse,
 	if req.Reverse {
 		scan.Span = span.Span{Start: req.EndKey, End: req.StartKey}
 	}
-	var errRegion, err error
-	scan.Span, errRegion = k.admitSpan(req.Context, scan.Span, req.Reverse)
-	scan.Read, err = k.read(ctx, req.Context, req.Version, false)
 	var page mvcc.Page
-	if err = cmp.Or(errRegion, err); err == nil {
-		err = k.bulk(ctx, func() (err error) {
+	err := k.snapshot(ctx, req.Context, req.Version, nil, func(in *region.Descriptor, r mvcc.Read) (err error) {
+		if scan.Span, err = clip(in, scan.Span, req.Reverse); err != nil {
+			return err
+		}
+		scan.Read = r
+		return k.bulk(ctx, func() (err error) {
 			if page, err = k.store.Scan(ctx, scan); page.More && len(page.Rows) < int(req.Limit) {
 				page, err = mvcc.Page{}, errReplyTooLarge
 			}
 			return err
 		})
-	}
+	})
 	resp := new(pb.ScanResponse)
-	err = k.report(err, &resp.RegionError, &resp.Error)
-	resp.Pairs = withPair(wire.Pairs(page.Rows, false), resp.Error)
+	resp.Pairs, err = k.reportRows(page.Rows, false, err, &resp.RegionError, &resp.Error)
 	return resp, err
 }
 
 func (k *kv) KvScanLock(ctx context.Context, req *pb.ScanLockRequest) (*pb.ScanLockResponse, error) {
 	resp := new(pb.ScanLockResponse)
-	in, err := k.admitSpan(req.Context, span.Span{Start: req.StartKey, End: req.EndKey}, false)
-	if err = cmp.Or(err, k.issued(ctx, exceptLatest(req.MaxVersion))); err == nil {
-		err = k.bulk(ctx, func() (err error) {
-			resp.Locks, err = k.scanLocks(ctx, in, tso.Timestamp(req.MaxVersion), int(min(cmp.Or(req.Limit, math.MaxInt32), math.MaxInt32)))
+	var locks []*pb.LockInfo
+	err := k.reading(ctx, claim{req.Context, nil, exceptLatest(req.MaxVersion)}, func(r *region.Descriptor) error {
+		in, err := clip(r, span.Span{Start: req.StartKey, End: req.EndKey}, false)
+		if err != nil {
+			return err
+		}
+		return k.bulk(ctx, func() (err error) {
+			locks, err = k.scanLocks(ctx, in, tso.Timestamp(req.MaxVersion), int(min(cmp.Or(req.Limit, math.MaxInt32), math.MaxInt32)))
 			return err
 		})
+	})
+	if err == nil {
+		resp.Locks = locks
 	}
 	return resp, k.report(err, &resp.RegionError, &resp.Error)
 }

@@ -8,6 +8,7 @@ import (
 
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
 
+	"github.com/perkv/perkv/internal/cluster"
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/mvcc"
@@ -15,7 +16,7 @@ import (
 	"github.com/perkv/perkv/internal/wire"
 )
 
-func (k *kv) prewrite(ctx context.Context, c *pb.Context, r *mvcc.PrewriteRequest) (mvcc.PrewriteResult, error) {
+func (k *kv) prewrite(ctx context.Context, c *pb.Context, r *mvcc.PrewriteRequest) (result mvcc.PrewriteResult, err error) {
 	keys, size := make([][]byte, len(r.Mutations)), 0
 	for i, m := range r.Mutations {
 		keys[i], size = m.Key, size+len(m.Value)
@@ -23,11 +24,16 @@ func (k *kv) prewrite(ctx context.Context, c *pb.Context, r *mvcc.PrewriteReques
 	for _, key := range r.Secondaries {
 		size += len(key) + 1
 	}
-	err := cmp.Or(r.Check(), k.admitLocks(ctx, c, uint64(r.StartTS), r.Primary, keys, size), k.issued(ctx, uint64(r.ForUpdateTS), uint64(r.MinCommitTS)))
-	if err != nil {
-		return mvcc.PrewriteResult{}, err
+	if err := r.Check(); err != nil {
+		return result, err
 	}
-	return k.store.Prewrite(ctx, r)
+	err = k.inTxn(ctx, uint64(r.StartTS), claim{c, keys, uint64(max(r.ForUpdateTS, r.MinCommitTS))}, func(v cluster.Visit) (err error) {
+		if err = checkLocks(v.Region, r.Primary, keys, size); err == nil {
+			result, err = k.store.Prewrite(ctx, r)
+		}
+		return err
+	})
+	return result, err
 }
 
 func (k *kv) KvPrewrite(ctx context.Context, req *pb.PrewriteRequest) (*pb.PrewriteResponse, error) {
@@ -63,11 +69,9 @@ func (k *kv) KvCommit(ctx context.Context, req *pb.CommitRequest) (*pb.CommitRes
 }
 
 func (k *kv) commit(ctx context.Context, c *pb.Context, keys [][]byte, startTS, commitTS uint64) error {
-	_, err := k.admitTxn(ctx, c, startTS, keys...)
-	if err = cmp.Or(err, k.issued(ctx, commitTS)); err != nil {
-		return err
-	}
-	return k.store.Commit(ctx, keys, tso.Timestamp(startTS), tso.Timestamp(commitTS))
+	return k.inTxn(ctx, startTS, claim{c, keys, commitTS}, func(cluster.Visit) error {
+		return k.store.Commit(ctx, keys, tso.Timestamp(startTS), tso.Timestamp(commitTS))
+	})
 }
 
 // withHistory adds to a missing lock what lies on its key instead, unless the
@@ -85,10 +89,7 @@ func (k *kv) withHistory(lost *mvcc.KeyError, secondary bool) error {
 }
 
 func (k *kv) rollback(ctx context.Context, c *pb.Context, keys [][]byte, startTS uint64) error {
-	if _, err := k.admitTxn(ctx, c, startTS, keys...); err != nil {
-		return err
-	}
-	return k.store.Rollback(ctx, keys, tso.Timestamp(startTS))
+	return k.inTxn(ctx, startTS, claim{c, keys, 0}, func(cluster.Visit) error { return k.store.Rollback(ctx, keys, tso.Timestamp(startTS)) })
 }
 
 func (k *kv) KvBatchRollback(ctx context.Context, req *pb.BatchRollbackRequest) (*pb.BatchRollbackResponse, error) {
@@ -98,10 +99,9 @@ func (k *kv) KvBatchRollback(ctx context.Context, req *pb.BatchRollbackRequest) 
 
 func (k *kv) KvCleanup(ctx context.Context, req *pb.CleanupRequest) (*pb.CleanupResponse, error) {
 	resp := new(pb.CleanupResponse)
-	_, err := k.admitTxn(ctx, req.Context, req.StartVersion, req.Key)
-	if err = cmp.Or(err, k.issued(ctx, exceptLatest(req.CurrentTs))); err == nil {
-		err = k.store.Cleanup(ctx, req.Key, tso.Timestamp(req.StartVersion), tso.Timestamp(req.CurrentTs))
-	}
+	err := k.inTxn(ctx, req.StartVersion, claim{req.Context, [][]byte{req.Key}, exceptLatest(req.CurrentTs)}, func(cluster.Visit) error {
+		return k.store.Cleanup(ctx, req.Key, tso.Timestamp(req.StartVersion), tso.Timestamp(req.CurrentTs))
+	})
 	if committed, ok := errors.AsType[*mvcc.CommittedError](err); ok {
 		resp.CommitVersion, err = uint64(committed.CommitTS), nil
 	}
@@ -110,10 +110,11 @@ func (k *kv) KvCleanup(ctx context.Context, req *pb.CleanupRequest) (*pb.Cleanup
 
 func (k *kv) KvCheckTxnStatus(ctx context.Context, req *pb.CheckTxnStatusRequest) (*pb.CheckTxnStatusResponse, error) {
 	var status mvcc.Status
-	_, err := k.admitTxn(ctx, req.Context, req.LockTs, req.PrimaryKey)
-	if err = cmp.Or(err, k.issued(ctx, exceptLatest(req.CallerStartTs), exceptLatest(req.CurrentTs))); err == nil {
+	latest := max(exceptLatest(req.CallerStartTs), exceptLatest(req.CurrentTs))
+	err := k.inTxn(ctx, req.LockTs, claim{req.Context, [][]byte{req.PrimaryKey}, latest}, func(cluster.Visit) (err error) {
 		status, err = k.store.CheckStatus(ctx, wire.StatusCheck(req))
-	}
+		return err
+	})
 	if err != nil {
 		status = mvcc.Status{}
 	}
@@ -123,10 +124,12 @@ func (k *kv) KvCheckTxnStatus(ctx context.Context, req *pb.CheckTxnStatusRequest
 
 func (k *kv) KvCheckSecondaryLocks(ctx context.Context, req *pb.CheckSecondaryLocksRequest) (*pb.CheckSecondaryLocksResponse, error) {
 	resp := new(pb.CheckSecondaryLocksResponse)
-	_, err := k.admitTxn(ctx, req.Context, req.StartVersion, req.Keys...)
-	if err == nil {
-		var state mvcc.Secondaries
+	var state mvcc.Secondaries
+	err := k.inTxn(ctx, req.StartVersion, claim{req.Context, req.Keys, 0}, func(cluster.Visit) (err error) {
 		state, err = k.store.CheckSecondaries(ctx, req.Keys, tso.Timestamp(req.StartVersion))
+		return err
+	})
+	if err == nil {
 		resp.Locks, resp.CommitTs = wire.LockInfos(state.Locks), uint64(state.CommitTS)
 	}
 	return resp, k.report(err, &resp.RegionError, &resp.Error)
@@ -134,12 +137,12 @@ func (k *kv) KvCheckSecondaryLocks(ctx context.Context, req *pb.CheckSecondaryLo
 
 func (k *kv) KvTxnHeartBeat(ctx context.Context, req *pb.TxnHeartBeatRequest) (*pb.TxnHeartBeatResponse, error) {
 	resp := new(pb.TxnHeartBeatResponse)
-	_, err := k.admitTxn(ctx, req.Context, req.StartVersion, req.PrimaryLock)
-	if err = cmp.Or(err, k.issued(ctx, req.MinCommitTs)); err == nil {
+	err := k.inTxn(ctx, req.StartVersion, claim{req.Context, [][]byte{req.PrimaryLock}, req.MinCommitTs}, func(cluster.Visit) (err error) {
 		resp.LockTtl, err = k.store.Heartbeat(ctx, &mvcc.HeartbeatRequest{
 			Primary: req.PrimaryLock, StartTS: tso.Timestamp(req.StartVersion), TTL: req.AdviseLockTtl, MinCommitTS: tso.Timestamp(req.MinCommitTs),
 		})
-	}
+		return err
+	})
 	return resp, k.report(err, &resp.RegionError, &resp.Error)
 }
 
@@ -157,15 +160,13 @@ func (k *kv) resolve(ctx context.Context, req *pb.ResolveLockRequest) error {
 	case req.StartVersion != 0:
 		req.TxnInfos = []*pb.TxnInfo{{Txn: req.StartVersion, Status: req.CommitVersion}}
 	}
-	region, err := k.region(req.Context)
 	outcomes, latest := mvcc.Outcomes{}, uint64(0)
 	for _, info := range req.TxnInfos {
 		outcomes[tso.Timestamp(info.GetTxn())], latest = tso.Timestamp(info.GetStatus()), max(latest, info.GetTxn(), info.GetStatus())
 	}
-	if err = cmp.Or(err, k.issued(ctx, latest)); err != nil {
-		return err
-	}
-	return k.store.Resolve(ctx, region.Span, outcomes)
+	return k.writing(ctx, claim{req.Context, nil, latest}, func(v cluster.Visit) error {
+		return v.Wait(ctx, func(ctx context.Context) error { return k.store.Resolve(ctx, v.Region.Span, outcomes) })
+	})
 }
 
 func (k *kv) KvPessimisticLock(ctx context.Context, req *pb.PessimisticLockRequest) (*pb.PessimisticLockResponse, error) {
@@ -175,11 +176,16 @@ func (k *kv) KvPessimisticLock(ctx context.Context, req *pb.PessimisticLockReque
 		keys[i] = r.Keys[i].Key
 	}
 	r.MaxBytes = maxReplyBytes
-	err := k.admitLocks(ctx, req.Context, req.StartVersion, r.Primary, keys, 0)
 	var results []mvcc.LockResult
-	if err = cmp.Or(err, errRequest, k.issued(ctx, req.ForUpdateTs, req.MinCommitTs)); err == nil {
-		results, err = k.store.Lock(ctx, r)
-	}
+	err := k.inTxn(ctx, req.StartVersion, claim{req.Context, keys, max(req.ForUpdateTs, req.MinCommitTs)}, func(v cluster.Visit) error {
+		if err := cmp.Or(checkLocks(v.Region, r.Primary, keys, 0), errRequest); err != nil {
+			return err
+		}
+		return v.Wait(ctx, func(ctx context.Context) (err error) {
+			results, err = k.store.Lock(ctx, r)
+			return err
+		})
+	})
 	if err == nil {
 		return wire.LockResponse(r, results), nil
 	}
@@ -193,13 +199,11 @@ func (k *kv) KvPessimisticLock(ctx context.Context, req *pb.PessimisticLockReque
 func (k *kv) KVPessimisticRollback(ctx context.Context, req *pb.PessimisticRollbackRequest) (*pb.PessimisticRollbackResponse, error) {
 	resp := new(pb.PessimisticRollbackResponse)
 	startTS, forUpdateTS := tso.Timestamp(req.StartVersion), tso.Timestamp(req.ForUpdateTs)
-	region, err := k.admitTxn(ctx, req.Context, req.StartVersion, req.Keys...)
-	switch err = cmp.Or(err, k.issued(ctx, exceptLatest(req.ForUpdateTs))); {
-	case err != nil:
-	case len(req.Keys) == 0:
-		err = k.store.UnlockSpan(ctx, region.Span, startTS, forUpdateTS)
-	default:
-		err = k.store.Unlock(ctx, req.Keys, startTS, forUpdateTS)
-	}
+	err := k.inTxn(ctx, req.StartVersion, claim{req.Context, req.Keys, exceptLatest(req.ForUpdateTs)}, func(v cluster.Visit) error {
+		if len(req.Keys) == 0 {
+			return k.store.UnlockSpan(ctx, v.Region.Span, startTS, forUpdateTS)
+		}
+		return k.store.Unlock(ctx, req.Keys, startTS, forUpdateTS)
+	})
 	return resp, k.reportAll(err, &resp.RegionError, &resp.Errors)
 }

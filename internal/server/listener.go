@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -24,7 +25,7 @@ var ErrUnsafe = errors.New("an address beyond loopback needs mutual TLS, or an e
 type listener struct {
 	net.Listener
 	tls        *tls.Config
-	grpc, http *branch
+	grpc, http chan net.Conn
 	closed     context.Context
 	close      context.CancelFunc
 }
@@ -49,7 +50,7 @@ func listen(cfg *Config) (*listener, string, error) {
 	}
 	l := &listener{Listener: netutil.LimitListener(inner, maxConnections)}
 	l.closed, l.close = context.WithCancel(context.Background())
-	l.grpc, l.http = &branch{l, make(chan net.Conn)}, &branch{l, make(chan net.Conn)}
+	l.grpc, l.http = make(chan net.Conn), make(chan net.Conn)
 	if cfg.TLS != nil {
 		// HTTP/1.1 first, so that a browser, which offers both, does not land in gRPC.
 		l.tls = cfg.TLS.Clone()
@@ -109,7 +110,7 @@ func (l *listener) sort(raw net.Conn) error {
 		to = l.grpc
 	}
 	select {
-	case to.conns <- &replayConn{conn, io.MultiReader(bytes.NewReader(start), conn)}:
+	case to <- &replayConn{conn, io.MultiReader(bytes.NewReader(start), conn)}:
 		return nil
 	case <-l.closed.Done():
 		return net.ErrClosed
@@ -123,20 +124,37 @@ type replayConn struct {
 
 func (c *replayConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
+// RemoteAddr also carries the other end's certificate, which gRPC would not know of.
+func (c *replayConn) RemoteAddr() net.Addr {
+	if secure, ok := c.Conn.(*tls.Conn); ok {
+		return certifiedAddr{secure.RemoteAddr(), secure.ConnectionState().PeerCertificates[0]}
+	}
+	return c.Conn.RemoteAddr()
+}
+
+// A certifiedAddr is a [cluster.Certified].
+type certifiedAddr struct {
+	net.Addr
+	certificate *x509.Certificate
+}
+
+func (a certifiedAddr) Certificate() *x509.Certificate { return a.certificate }
+
 // A branch is the listener that one protocol's server sees.
 type branch struct {
-	parent *listener
-	conns  chan net.Conn
+	addr  net.Addr
+	conns chan net.Conn
+	open  context.Context
 }
 
 func (b *branch) Accept() (net.Conn, error) {
 	select {
 	case conn := <-b.conns:
 		return conn, nil
-	case <-b.parent.closed.Done():
+	case <-b.open.Done():
 		return nil, net.ErrClosed
 	}
 }
 
-func (b *branch) Addr() net.Addr { return b.parent.Addr() }
+func (b *branch) Addr() net.Addr { return b.addr }
 func (*branch) Close() error     { return nil }

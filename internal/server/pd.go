@@ -16,7 +16,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/gc"
 	"github.com/perkv/perkv/internal/placement"
+	"github.com/perkv/perkv/internal/region"
+	"github.com/perkv/perkv/internal/replica"
 	"github.com/perkv/perkv/internal/tso"
 )
 
@@ -26,19 +29,21 @@ const tikvVersion = "8.5.0"
 // pd is the placement driver's service.
 type pd struct {
 	pdpb.UnimplementedPDServer
-	*Server
+	*service
 	pacing sync.Mutex
 }
 
 func unavailable(err error) error { return status.Error(codes.Unavailable, err.Error()) }
 
-func (s *Server) member() *pdpb.Member {
-	return &pdpb.Member{Name: "perkv", MemberId: placement.StoreID, ClientUrls: []string{s.scheme + "://" + s.address}}
+func (s *service) url(n placement.Node) string { return s.scheme + "://" + n.Address }
+
+func (s *service) member(n placement.Node) *pdpb.Member {
+	return &pdpb.Member{Name: fmt.Sprint("perkv-", n.ID), MemberId: uint64(n.ID), ClientUrls: []string{s.url(n)}}
 }
 
-func (s *Server) header() *pdpb.ResponseHeader { return &pdpb.ResponseHeader{ClusterId: s.clusterID} }
+func (s *service) header() *pdpb.ResponseHeader { return &pdpb.ResponseHeader{ClusterId: s.clusterID} }
 
-func (s *Server) failedHeader(kind pdpb.ErrorType, err error) *pdpb.ResponseHeader {
+func (s *service) failedHeader(kind pdpb.ErrorType, err error) *pdpb.ResponseHeader {
 	return &pdpb.ResponseHeader{ClusterId: s.clusterID, Error: &pdpb.Error{Type: kind, Message: err.Error()}}
 }
 
@@ -50,9 +55,52 @@ func (p *pd) checkCluster(h *pdpb.RequestHeader) error {
 	return nil
 }
 
-func (p *pd) GetMembers(context.Context, *pdpb.GetMembersRequest) (*pdpb.GetMembersResponse, error) {
-	m := p.member()
-	return &pdpb.GetMembersResponse{Header: p.header(), Members: []*pdpb.Member{m}, Leader: m, EtcdLeader: m}, nil
+// Clients look for the words "is not leader", and then ask who is.
+var (
+	errNotPlacement = status.Error(codes.Unavailable, "this node is not leader of placement")
+	errNoPlacement  = errors.New("placement has no leader that this node can reach")
+)
+
+// lead runs fn on placement's state. It fails the call if this node does not lead placement.
+func (p *pd) lead(ctx context.Context, h *pdpb.RequestHeader, fn func(*placement.State) error) error {
+	if err := p.checkCluster(h); err != nil {
+		return err
+	}
+	err := p.cluster.Placement(ctx, fn)
+	if _, notLeader := errors.AsType[*replica.NotLeaderError](err); notLeader {
+		return errNotPlacement
+	} else if err != nil {
+		return unavailable(err)
+	}
+	return nil
+}
+
+// placementLeader waits out an election, since clients that are told of no leader wait far longer.
+func (s *service) placementLeader(ctx context.Context) (region.NodeID, error) {
+	const tries, pause = 160, 5 * time.Millisecond
+	for try := 0; try < tries && ctx.Err() == nil; try++ {
+		if _, leader := s.cluster.Members(); leader != 0 {
+			return leader, nil
+		}
+		time.Sleep(pause)
+	}
+	return 0, unavailable(errNoPlacement)
+}
+
+func (p *pd) GetMembers(ctx context.Context, _ *pdpb.GetMembersRequest) (*pdpb.GetMembersResponse, error) {
+	leader, err := p.placementLeader(ctx)
+	nodes, _ := p.members()
+	resp := &pdpb.GetMembersResponse{Header: p.header()}
+	for _, n := range nodes {
+		m := p.member(n)
+		if resp.Members = append(resp.Members, m); n.ID == leader {
+			resp.Leader, resp.EtcdLeader = m, m
+		}
+	}
+	if err == nil && resp.Leader == nil {
+		err = unavailable(errNoPlacement)
+	}
+	return resp, err
 }
 
 func (p *pd) GetClusterInfo(context.Context, *pdpb.GetClusterInfoRequest) (*pdpb.GetClusterInfoResponse, error) {
@@ -65,9 +113,6 @@ func (p *pd) Tso(stream pdpb.PD_TsoServer) error {
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
-		if err == nil {
-			err = p.checkCluster(req.Header)
-		}
 		if err != nil {
 			return err
 		}
@@ -75,9 +120,13 @@ func (p *pd) Tso(stream pdpb.PD_TsoServer) error {
 			return status.Errorf(codes.InvalidArgument, "a request is for 1 to %d timestamps", tso.MaxBatch)
 		}
 		p.pace(req.Count)
-		ts, err := p.node.Oracle.NextN(tso.Timestamp(req.Count))
+		var ts tso.Timestamp
+		err = p.lead(stream.Context(), req.Header, func(s *placement.State) (err error) {
+			ts, err = s.Oracle.NextN(tso.Timestamp(req.Count))
+			return err
+		})
 		if err != nil {
-			return unavailable(err)
+			return err
 		}
 		stamp := &pdpb.Timestamp{Physical: int64(ts.Physical()), Logical: int64(ts.Logical())}
 		if err := stream.Send(&pdpb.TsoResponse{Header: header, Count: req.Count, Timestamp: stamp}); err != nil {
@@ -97,42 +146,70 @@ func (p *pd) pace(count uint32) {
 	}
 }
 
-func (p *pd) store() *metapb.Store {
-	return &metapb.Store{
-		Id: placement.StoreID, Address: p.address, StatusAddress: p.address, PeerAddress: p.address, Version: tikvVersion,
-		State: metapb.StoreState_Up, NodeState: metapb.NodeState_Serving, LastHeartbeat: time.Now().UnixNano(),
+func (p *pd) store(n placement.Node) *metapb.Store {
+	store := &metapb.Store{
+		Id: uint64(n.ID), Address: n.Address, StatusAddress: n.Address, PeerAddress: n.Address, Version: tikvVersion,
+		State: metapb.StoreState_Up, NodeState: metapb.NodeState_Serving,
 	}
-}
-
-func (p *pd) GetStore(_ context.Context, req *pdpb.GetStoreRequest) (*pdpb.GetStoreResponse, error) {
-	if req.StoreId != placement.StoreID {
-		// Clients look for these words.
-		return &pdpb.GetStoreResponse{Header: p.failedHeader(pdpb.ErrorType_UNKNOWN, fmt.Errorf("invalid store ID %d, not found", req.StoreId))}, nil
+	switch n.Phase {
+	case placement.Leaving:
+		store.State, store.NodeState = metapb.StoreState_Offline, metapb.NodeState_Removing
+	case placement.Removed:
+		store.State, store.NodeState = metapb.StoreState_Tombstone, metapb.NodeState_Removed
 	}
-	return &pdpb.GetStoreResponse{Header: p.header(), Store: p.store()}, p.checkCluster(req.Header)
+	if p.cluster.Alive(n.ID) {
+		store.LastHeartbeat = time.Now().UnixNano()
+	}
+	return store
 }
 
-func (p *pd) GetAllStores(_ context.Context, req *pdpb.GetAllStoresRequest) (*pdpb.GetAllStoresResponse, error) {
-	return &pdpb.GetAllStoresResponse{Header: p.header(), Stores: []*metapb.Store{p.store()}}, p.checkCluster(req.Header)
+func (p *pd) GetStore(ctx context.Context, req *pdpb.GetStoreRequest) (*pdpb.GetStoreResponse, error) {
+	resp := &pdpb.GetStoreResponse{Header: p.header()}
+	return resp, p.lead(ctx, req.Header, func(s *placement.State) error {
+		if n := s.Map().Node(region.NodeID(req.StoreId)); n.ID != 0 {
+			resp.Store = p.store(n)
+		} else { // clients look for these words
+			resp.Header = p.failedHeader(pdpb.ErrorType_UNKNOWN, fmt.Errorf("invalid store ID %d, not found", req.StoreId))
+		}
+		return nil
+	})
 }
 
-func (p *pd) GetGCSafePoint(_ context.Context, req *pdpb.GetGCSafePointRequest) (*pdpb.GetGCSafePointResponse, error) {
-	return &pdpb.GetGCSafePointResponse{Header: p.header(), SafePoint: uint64(p.node.Holds.SafePoint())}, p.checkCluster(req.Header)
+func (p *pd) GetAllStores(ctx context.Context, req *pdpb.GetAllStoresRequest) (*pdpb.GetAllStoresResponse, error) {
+	resp := &pdpb.GetAllStoresResponse{Header: p.header()}
+	return resp, p.lead(ctx, req.Header, func(s *placement.State) error {
+		for _, n := range s.Map().Nodes() {
+			if n.Phase != placement.Joining && (n.Phase != placement.Removed || !req.ExcludeTombstoneStores) {
+				resp.Stores = append(resp.Stores, p.store(n))
+			}
+		}
+		return nil
+	})
 }
 
+func (p *pd) GetGCSafePoint(ctx context.Context, req *pdpb.GetGCSafePointRequest) (*pdpb.GetGCSafePointResponse, error) {
+	resp := &pdpb.GetGCSafePointResponse{Header: p.header()}
+	return resp, p.lead(ctx, req.Header, func(s *placement.State) error {
+		resp.SafePoint = uint64(s.Holds.Stored())
+		return nil
+	})
+}
+
+// UpdateGCSafePoint is for a client that runs its own GC. It raises the safe point
+// whatever the retention, as far as the holds allow. The next round does the collecting.
 func (p *pd) UpdateGCSafePoint(ctx context.Context, req *pdpb.UpdateGCSafePointRequest) (*pdpb.UpdateGCSafePointResponse, error) {
-	if err := p.checkCluster(req.Header); err != nil {
-		return nil, err
-	}
-	var safePoint tso.Timestamp
-	err := p.issued(ctx, req.SafePoint)
-	if err == nil {
-		safePoint, err = p.node.GC.Advance(tso.Timestamp(req.SafePoint))
-	}
-	if err != nil {
-		return &pdpb.UpdateGCSafePointResponse{Header: p.failedHeader(pdpb.ErrorType_INVALID_VALUE, err)}, nil
-	}
-	return &pdpb.UpdateGCSafePointResponse{Header: p.header(), NewSafePoint: uint64(safePoint)}, nil
+	resp := &pdpb.UpdateGCSafePointResponse{Header: p.header()}
+	return resp, p.lead(ctx, req.Header, func(s *placement.State) error {
+		if err := p.issued(ctx, req.SafePoint); err != nil {
+			resp.Header = p.failedHeader(pdpb.ErrorType_INVALID_VALUE, err)
+			return nil
+		}
+		s.Holds.Request(tso.Timestamp(req.SafePoint))
+		safePoint, err := s.Holds.Advance(0)
+		p.node.Store.RaiseSafePoint(safePoint) // other nodes hear of it within a second
+		resp.NewSafePoint = uint64(safePoint)
+		return err
+	})
 }
 
 const (
@@ -146,11 +223,18 @@ const (
 // UpdateServiceGCSafePoint answers with where history will end at the latest. If
 // that is above the requested hold, the hold came too late.
 func (p *pd) UpdateServiceGCSafePoint(ctx context.Context, req *pdpb.UpdateServiceGCSafePointRequest) (*pdpb.UpdateServiceGCSafePointResponse, error) {
-	if err := p.checkCluster(req.Header); err != nil {
-		return nil, err
-	}
-	holds, name, ts := p.node.Holds, servicePrefix+string(req.ServiceId), tso.Timestamp(req.SafePoint)
-	var err error
+	resp := &pdpb.UpdateServiceGCSafePointResponse{Header: p.header(), ServiceId: req.ServiceId, TTL: req.TTL}
+	return resp, p.lead(ctx, req.Header, func(s *placement.State) error {
+		oldest, err := p.holdForService(ctx, s.Holds, req)
+		if resp.MinSafePoint = uint64(oldest); err != nil {
+			resp.Header = p.failedHeader(pdpb.ErrorType_UNKNOWN, err)
+		}
+		return nil
+	})
+}
+
+func (p *pd) holdForService(ctx context.Context, holds *gc.Holds, req *pdpb.UpdateServiceGCSafePointRequest) (_ tso.Timestamp, err error) {
+	name, ts := servicePrefix+string(req.ServiceId), tso.Timestamp(req.SafePoint)
 	if req.TTL > 0 {
 		err = p.issued(ctx, exceptLatest(req.SafePoint))
 	}
@@ -161,19 +245,16 @@ func (p *pd) UpdateServiceGCSafePoint(ctx context.Context, req *pdpb.UpdateServi
 	default:
 		err = holds.Hold(name, ts, time.Duration(min(req.TTL, math.MaxInt64/int64(time.Second)))*time.Second)
 	}
-	if err == nil || errors.Is(err, errs.ErrSnapshotTooOld) {
-		ts, err = holds.Limit(ts)
+	if err != nil && !errors.Is(err, errs.ErrSnapshotTooOld) {
+		return 0, err
 	}
-	if err != nil {
-		return &pdpb.UpdateServiceGCSafePointResponse{Header: p.failedHeader(pdpb.ErrorType_UNKNOWN, err)}, nil
-	}
-	return &pdpb.UpdateServiceGCSafePointResponse{Header: p.header(), ServiceId: req.ServiceId, TTL: req.TTL, MinSafePoint: uint64(ts)}, nil
+	return holds.Limit(ts)
 }
 
 // keyspaces is there to tell a client of API V2, as it connects, that it cannot.
 type keyspaces struct {
 	keyspacepb.UnimplementedKeyspaceServer
-	*Server
+	*service
 }
 
 func (k *keyspaces) LoadKeyspace(context.Context, *keyspacepb.LoadKeyspaceRequest) (*keyspacepb.LoadKeyspaceResponse, error) {

@@ -7,6 +7,7 @@ import (
 	"github.com/pingcap/kvproto/pkg/errorpb"
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
 
+	"github.com/perkv/perkv/internal/cluster"
 	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/wire"
 )
@@ -23,11 +24,13 @@ func (k *kv) reportAll(err error, region **errorpb.Error, keys *[]*pb.KeyError) 
 		*region = misrouted.detail
 	case errors.Is(err, errs.ErrUndetermined), errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
 		return unavailable(err)
-	case k.Healthy().Err() != nil:
+	case k.node.Engine.Err() != nil:
 		// This may be the retry of a commit that the disk left in doubt. A key error would say that it failed.
 		return unavailable(err)
 	case errors.Is(err, errs.ErrClosed):
 		*region = &errorpb.Error{Message: "the server is stopping"}
+	case cluster.Transient(err) || k.cluster.Healthy().Err() != nil:
+		return unavailable(err)
 	default:
 		*keys = wire.KeyErrors(err)
 	}

@@ -31,7 +31,7 @@ func Start(t testing.TB, cfg server.Config) *Server {
 	if cfg.Node.Dir == "" {
 		cfg.Node.Dir = t.TempDir()
 	}
-	running, err := server.Start(cfg)
+	running, err := server.Start(t.Context(), cfg)
 	if err != nil {
 		t.Fatalf("start a server: %v", err)
 	}
@@ -60,7 +60,7 @@ func (s *Server) Restart() {
 	s.Stop()
 	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(50 * time.Millisecond) {
 		var err error
-		if s.running, err = server.Start(s.Config); err == nil {
+		if s.running, err = server.Start(s.t.Context(), s.Config); err == nil {
 			return
 		}
 		// The system may have lent the port to another test in the meantime.

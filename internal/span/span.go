@@ -32,6 +32,11 @@ func (s Span) EndsAfter(key []byte) bool { return len(s.End) == 0 || bytes.Compa
 // Contains reports whether key is in s.
 func (s Span) Contains(key []byte) bool { return bytes.Compare(s.Start, key) <= 0 && s.EndsAfter(key) }
 
+// Covers reports whether every key of o is in s.
+func (s Span) Covers(o Span) bool {
+	return bytes.Compare(s.Start, o.Start) <= 0 && (len(s.End) == 0 || len(o.End) > 0 && bytes.Compare(o.End, s.End) <= 0)
+}
+
 // Overlaps reports whether some key is in both spans.
 func (s Span) Overlaps(o Span) bool { return !s.Intersect(o).Empty() }
 

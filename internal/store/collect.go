@@ -16,13 +16,18 @@ import (
 // RaiseSafePoint refuses, from now on, reads below ts and the writes of
 // transactions that started below it. It must come before collecting at ts.
 func (s *Store) RaiseSafePoint(ts tso.Timestamp) {
-	s.safePoint.Store(max(s.safePoint.Load(), uint64(ts)))
+	for old := s.safePoint.Load(); old < uint64(ts) && !s.safePoint.CompareAndSwap(old, uint64(ts)); {
+		old = s.safePoint.Load()
+	}
 }
+
+// SafePoint returns the timestamp below which reads are refused.
+func (s *Store) SafePoint() tso.Timestamp { return tso.Timestamp(s.safePoint.Load()) }
 
 // checkSafe must come after the reading that it vouches for, since collection
 // may begin in the middle of it.
 func (s *Store) checkSafe(ts tso.Timestamp) error {
-	if safePoint := tso.Timestamp(s.safePoint.Load()); ts < safePoint {
+	if safePoint := s.SafePoint(); ts < safePoint {
 		return fmt.Errorf("%w: %d is below the safe point, %d", errs.ErrSnapshotTooOld, ts, safePoint)
 	}
 	return nil
@@ -91,7 +96,7 @@ func (c *collection) write() {
 		return
 	}
 	f := newFlight()
-	if c.err = c.view.store.submit(f, span.Closed(mods[0].Key, mods[len(mods)-1].Key), mods, 0); c.err == nil {
+	if c.err = c.view.store.submit(f, Proposal{Mods: mods, Local: true}); c.err == nil {
 		c.err = f.wait()
 	}
 	for i := range mods {

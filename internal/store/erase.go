@@ -52,7 +52,7 @@ func (s *Store) eraseFamily(ctx context.Context, disk *engine.Snapshot, f codec.
 	write := func() bool {
 		if failure = ctx.Err(); failure == nil && len(mods) > 0 {
 			flight := newFlight()
-			if failure = s.submit(flight, in, mods, 0); failure == nil {
+			if failure = s.submit(flight, Proposal{Span: in, Mods: mods}); failure == nil {
 				failure = flight.wait()
 			}
 		}

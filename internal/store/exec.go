@@ -79,7 +79,7 @@ func (x *exec) record(mods []codec.Mod) error {
 			x.flight = newFlight()
 		}
 		s.commands.Add(1)
-		if err := s.submit(x.flight, hull(x.keys), stored, x.adds); err != nil {
+		if err := s.submit(x.flight, Proposal{Span: hull(x.keys), Mods: stored, Adds: x.adds}); err != nil {
 			return err
 		}
 		if !x.eager || !x.flight.readable {

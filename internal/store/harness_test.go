@@ -1,6 +1,7 @@
 package store_test
 
 import (
+	"cmp"
 	"errors"
 	"testing"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/perkv/perkv/internal/engine"
+	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
 )
@@ -76,4 +78,11 @@ func keys(names ...string) [][]byte {
 		list[i] = []byte(name)
 	}
 	return list
+}
+
+// reload is what follows a change on disk that the store was not told of.
+func (f *fixture) reload(in span.Span) error {
+	now, err := f.oracle.Next()
+	f.Advance(now)
+	return cmp.Or(err, f.Reload(in))
 }

@@ -26,7 +26,7 @@ func (s *Store) History(_ context.Context, key []byte, ts tso.Timestamp, limit, 
 	case locked.Found():
 		versions, ts = append(versions, locked), locked.CommitTS-1
 	}
-	safePoint := tso.Timestamp(s.safePoint.Load())
+	safePoint := s.SafePoint()
 	var failure error
 	err = v.disk.History(key, ts, func(key []byte, commitTS tso.Timestamp, record []byte) bool {
 		var version codec.Version

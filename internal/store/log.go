@@ -28,10 +28,17 @@ type Proposal struct {
 	Mods []codec.Mod
 	// Adds is how many bytes of new user data the write brings.
 	Adds int
+	// Local marks the removal of garbage, which each replica does for itself. It has no Span.
+	Local bool
 	// Done is given nil once the write is durable and applied, an error that wraps
 	// [errs.ErrUndetermined] if nobody knows, or any other if it was rejected.
 	Done func(error)
 }
+
+// ErrAbandoned is a log's word that another node now decides a write. The store
+// carries on, so the log must see to it that no answer about the write's keys is
+// given until it has been applied or never will be.
+var ErrAbandoned = fmt.Errorf("%w: the write was left to another node", errs.ErrUndetermined)
 
 // Apply tells the store of durable modifications that the engine now shows. A
 // log calls it in order, and before Done.

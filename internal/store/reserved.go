@@ -124,9 +124,10 @@ func (r *reservations) keys(in span.Span, match func(*codec.LockEntry) bool) (ke
 	return keys
 }
 
-func (r *reservations) drop(in span.Span) {
-	for _, key := range r.keys(in, func(*codec.LockEntry) bool { return true }) {
-		r.apply([]reservationChange{{key: key}})
+// ForgetLocks drops the locks in a span that are kept in memory alone.
+func (s *Store) ForgetLocks(in span.Span) {
+	for _, key := range s.reserved.keys(in, func(*codec.LockEntry) bool { return true }) {
+		s.reserved.apply([]reservationChange{{key: key}})
 	}
 }
 

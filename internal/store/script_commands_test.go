@@ -48,7 +48,7 @@ var commands = map[string]command{
 	"read-flushed": {(*script).readFlushed, sameAnswer},
 	"scan-locks":   {(*script).scanLocks, sameAnswer},
 	"collect":      {(*script).collect, never},
-	"reload":       {func(s *script, a args) (string, error) { return "", s.Reload(a.span()) }, never},
+	"reload":       {func(s *script, a args) (string, error) { return "", s.reload(a.span()) }, never},
 	"restart":      {func(s *script, _ args) (string, error) { s.restart(); return "", nil }, never},
 	"sleep":        {func(_ *script, a args) (string, error) { time.Sleep(a.duration("for")); return "", nil }, never},
 }
@@ -261,5 +261,5 @@ func (s *script) collect(a args) (string, error) {
 	for _, ts := range a.timestamps("ts") {
 		mods = append(mods, codec.Mod{Family: codec.FamilyWrite, Delete: true, Key: key, TS: ts})
 	}
-	return "", cmp.Or(s.engine.Write(mods), s.Reload(span.Point(key)))
+	return "", cmp.Or(s.engine.Write(mods), s.reload(span.Point(key)))
 }

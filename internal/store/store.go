@@ -35,6 +35,7 @@ import (
 // Config is what a store is built from. It closes neither engine nor oracle.
 type Config struct {
 	Engine *engine.Engine
+	// Oracle is nil in a cluster. There, [Store.Advance] must come before any command.
 	Oracle *tso.Oracle
 	// Memory is the budget of the in-memory engine, and LockMemory that of each
 	// of the two lock tables, in bytes.
@@ -76,11 +77,7 @@ type Store struct {
 
 // Open builds a store over an engine.
 func Open(cfg Config) (*Store, error) {
-	now, err := cfg.Oracle.Next()
-	if err != nil {
-		return nil, err
-	}
-	s := &Store{engine: cfg.Engine, oracle: cfg.Oracle, mem: memengine.New(cfg.Memory, now)}
+	s := &Store{engine: cfg.Engine, oracle: cfg.Oracle, mem: memengine.New(cfg.Memory)}
 	s.stopped, s.stop = context.WithCancelCause(cfg.Engine.Healthy())
 	s.waits = lockwait.New(func(w *waiter, err error) {
 		s.meter.deadlocks.Add(1)
@@ -88,8 +85,13 @@ func Open(cfg Config) (*Store, error) {
 	})
 	s.reserved.budget = cfg.LockMemory
 	s.mirror.init(cfg.Engine, cfg.LockMemory)
-	// Reads served before a restart are forgotten, but all were below now.
-	s.flights.observe(now)
+	if cfg.Oracle != nil {
+		now, err := cfg.Oracle.Next()
+		if err != nil {
+			return nil, err
+		}
+		s.Advance(now)
+	}
 	if err := s.mirror.reload(span.Span{}); err != nil {
 		return nil, err
 	}
@@ -137,45 +139,58 @@ func (s *Store) apply(lists [][]codec.Mod) {
 	}
 }
 
-// Reload drops what the store remembers of a span, after its data has changed
-// on disk by another way than the log. No command may be running in the span.
+// Advance gives the store a new timestamp, after reads and writes that it knows
+// nothing of: from before a restart, or on another node. All were below it.
+func (s *Store) Advance(now tso.Timestamp) {
+	s.applying.Lock()
+	defer s.applying.Unlock()
+	s.flights.observe(now)
+	s.mem.Advance(now)
+}
+
+// Reload drops what the store remembers of a span, after its data has changed on
+// disk by another way than the log. New records need an Advance too.
 func (s *Store) Reload(in span.Span) error {
-	now, err := s.oracle.Next()
-	if err != nil {
-		return err
-	}
+	s.ForgetLocks(in)
+	return s.reload(in, s.mem.Invalidate)
+}
+
+// Adopt is a quicker Reload, for a span in which no key has been asked for since
+// it was empty. A scan next to it may have read into it.
+func (s *Store) Adopt(in span.Span) error { return s.reload(in, s.mem.DropPages) }
+
+func (s *Store) reload(in span.Span, forget func(span.Span)) error {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	s.applied.Add(1)
-	s.flights.observe(now)
-	s.mem.Invalidate(in, now)
-	s.reserved.drop(in)
-	if err := s.mirror.reload(in); err != nil {
+	forget(in)
+	err := s.mirror.reload(in)
+	if err != nil {
 		s.stop(err)
-		return err
 	}
-	return nil
+	return err
 }
 
 // Sync returns once every write ordered so far is durable.
 func (s *Store) Sync() error {
 	f := newFlight()
-	if err := s.submit(f, span.Span{}, nil, 0); err != nil {
+	if err := s.submit(f, Proposal{}); err != nil {
 		return err
 	}
 	return f.wait()
 }
 
 // submit hands a flight's modifications to the log, which decides the flight.
-func (s *Store) submit(f *flight, in span.Span, mods []codec.Mod, adds int) error {
-	f.load(mods)
-	f.proposal = Proposal{Span: in, Mods: mods, Adds: adds, Done: func(err error) {
+func (s *Store) submit(f *flight, p Proposal) error {
+	f.load(p.Mods)
+	f.proposal = p
+	f.proposal.Done = func(err error) {
 		if isUndetermined(err) {
 			// Nobody may act on these keys again, whichever way the write went.
 			s.stop(errs.Determined(err))
 		}
 		s.flights.land(f, err)
-	}}
+	}
 	if err := s.log.Submit(&f.proposal); err != nil {
 		s.flights.abort(f)
 		return err
@@ -184,4 +199,7 @@ func (s *Store) submit(f *flight, in span.Span, mods []codec.Mod, adds int) erro
 	return nil
 }
 
-func isUndetermined(err error) bool { return errors.Is(err, errs.ErrUndetermined) }
+// isUndetermined reports whether the store itself is left in doubt.
+func isUndetermined(err error) bool {
+	return errors.Is(err, errs.ErrUndetermined) && !errors.Is(err, ErrAbandoned)
+}

@@ -89,7 +89,7 @@ func TestReloadFollowsTheDisk(t *testing.T) {
 			{Family: codec.FamilyLock, Key: []byte("c"), Delete: true},
 		}))
 		time.Sleep(time.Millisecond)
-		must(t, f.Reload(span.Span{End: []byte("d")}))
+		must(t, f.reload(span.Span{End: []byte("d")}))
 
 		const want = "a: new\nb: locked by 12\nz: locked by 6"
 		f.expect("batch-get ts=30 key=(a,b,c,z)", want)

@@ -286,3 +286,6 @@ func (s *Store) wakeRestLater(key []byte, by releaser) {
 
 // Waits returns who waits for whom.
 func (s *Store) Waits() []lockwait.Wait { return s.waits.Waits() }
+
+// BreakDeadlock ends the last wait of a cycle that passes through other nodes.
+func (s *Store) BreakDeadlock(cycle *lockwait.DeadlockError) { s.waits.Break(cycle) }

@@ -161,7 +161,7 @@ func (h *holdings) releaseLocked() error {
 
 // resolvePrewritten commits the flushed locks or, given zero, rolls them back.
 func (h *holdings) resolvePrewritten(ctx context.Context, commitTS tso.Timestamp) error {
-	return h.client.eachRegion(ctx, h.prewritten, func(in span.Span) error {
+	return h.client.EachRegion(ctx, h.prewritten, func(in span.Span) error {
 		return h.client.store.Resolve(ctx, in, mvcc.Outcomes{h.startTS: commitTS})
 	})
 }

@@ -94,8 +94,8 @@ func (c *Client) firstRegion(ctx context.Context, in span.Span, reverse bool) (s
 	return in.Intersect(region), err
 }
 
-// eachRegion sends a span one region at a time.
-func (c *Client) eachRegion(ctx context.Context, in span.Span, send func(span.Span) error) error {
+// EachRegion sends a span one region at a time.
+func (c *Client) EachRegion(ctx context.Context, in span.Span, send func(span.Span) error) error {
 	for wait := (backoff{}); !in.Empty(); {
 		part, err := c.firstRegion(ctx, in, false)
 		if err == nil {

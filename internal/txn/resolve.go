@@ -67,7 +67,7 @@ func (c *Client) resolve(ctx context.Context, locks []mvcc.KeyLock, readTS tso.T
 // without waiting for any TTL. No such transaction may still be running.
 func (c *Client) Recover(ctx context.Context, before tso.Timestamp) error {
 	const page = 4096
-	return c.eachRegion(ctx, span.Span{}, func(in span.Span) error {
+	return c.EachRegion(ctx, span.Span{}, func(in span.Span) error {
 		for {
 			locks, err := c.store.ScanLocks(ctx, in, before, page)
 			if err != nil {

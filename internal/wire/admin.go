@@ -1,6 +1,12 @@
 package wire
 
 import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/perkv/perkv/internal/backend"
@@ -23,6 +29,7 @@ const (
 	AdminHistory     = "history"
 	AdminCheck       = "check"
 	AdminLocks       = "locks"
+	AdminRemoveNode  = "remove-node"
 )
 
 // An AdminRequest has the arguments of any call.
@@ -34,6 +41,10 @@ type AdminRequest struct {
 	// Spans are the keys that a check or a list of locks is to cover.
 	Spans []span.Span `json:",omitempty"`
 	Limit int         `json:",omitempty"`
+	Node  uint64      `json:",omitempty"`
+	// Here asks one node for its own part of a call. Region is then the one that holds Key.
+	Here   bool   `json:",omitempty"`
+	Region uint64 `json:",omitempty"`
 }
 
 // An AdminReply is one of a stream of JSON values, of which the last is Done.
@@ -46,4 +57,30 @@ type AdminReply struct {
 	Done    bool             `json:",omitempty"`
 	// Error is as [ErrorText] gives it.
 	Error string `json:",omitempty"`
+}
+
+// ErrElsewhere says that the node that should answer a call could not be found or reached.
+var ErrElsewhere = errors.New("the cluster is not ready")
+
+// ReadAdminReplies gives each reply to take, if there is one, until it returns false.
+func ReadAdminReplies(ctx context.Context, name string, resp *http.Response, take func(*AdminReply) bool) error {
+	switch resp.StatusCode {
+	case http.StatusOK:
+	case http.StatusNotFound:
+		return fmt.Errorf("%w: the server has no %s call", errors.ErrUnsupported, name)
+	default:
+		return fmt.Errorf("%s: the server answered %s", name, resp.Status)
+	}
+	for replies := json.NewDecoder(resp.Body); ; {
+		var reply AdminReply
+		if err := cmp.Or(ctx.Err(), replies.Decode(&reply)); err != nil {
+			return cmp.Or(ctx.Err(), fmt.Errorf("%s: %w", name, err))
+		}
+		if reply.Error != "" {
+			return TextError(reply.Error)
+		}
+		if take != nil && !take(&reply) || reply.Done {
+			return nil
+		}
+	}
 }

@@ -26,6 +26,7 @@ var names = pairs[error, string]{
 	{mvcc.ErrLockTypeMismatch, "LockTypeNotMatch"},
 	{mvcc.ErrInvalid, "InvalidRequest"},
 	{ErrReplyTooLarge, "ReplyTooLarge"},
+	{ErrElsewhere, "NotReady"},
 	{errs.ErrSnapshotTooOld, "SnapshotTooOld"},
 	{errs.ErrTooLarge, "TooLarge"},
 	{errs.ErrDiskFull, "DiskFull"},

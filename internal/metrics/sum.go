@@ -1,0 +1,60 @@
+package metrics
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Add adds another node's measurements. Of a lag or a wait, the worse is kept.
+func (s *Snapshot) Add(o *Snapshot) {
+	s.Store.add(&o.Store)
+	s.GC = GC{max(s.GC.Lag, o.GC.Lag), max(s.GC.Held, o.GC.Held)}
+	s.Disk.Writes.add(&o.Disk.Writes)
+	s.Disk.Pending = max(s.Disk.Pending, o.Disk.Pending)
+	s.Disk.Stalls += o.Disk.Stalls
+	s.Disk.Refused += o.Disk.Refused
+	s.Disk.StallTime += o.Disk.StallTime
+}
+
+func (s *Store) add(o *Store) {
+	for c := range Commands {
+		s.Calls[c] += o.Calls[c]
+		s.Latency[c].add(&o.Latency[c])
+	}
+	for m := range Modes {
+		s.Commits[m] += o.Commits[m]
+	}
+	s.Conflicts += o.Conflicts
+	s.Blocked += o.Blocked
+	s.Deadlocks += o.Deadlocks
+	s.Waiting += o.Waiting
+	s.LockWaits.add(&o.LockWaits)
+	s.Reads += o.Reads
+	s.DiskReads += o.DiskReads
+	s.RowsRead += o.RowsRead
+	s.VersionsSkipped += o.VersionsSkipped
+	s.Contended = mergeContended(s.Contended, o.Contended)
+}
+
+func (l *Latency) add(o *Latency) {
+	l.Count += o.Count
+	l.Sum += o.Sum
+	for i, n := range o.Buckets {
+		l.Buckets[i] += n
+	}
+}
+
+// mergeContended keeps as many keys as the longer list has. A key whose leader has moved is in both.
+func mergeContended(a, b []ContendedKey) []ContendedKey {
+	merged := slices.Clone(a)
+	for _, k := range b {
+		if i := slices.IndexFunc(a, func(old ContendedKey) bool { return string(old.Key) == string(k.Key) }); i >= 0 {
+			merged[i].Conflicts += k.Conflicts
+			merged[i].Waits += k.Waits
+		} else {
+			merged = append(merged, k)
+		}
+	}
+	slices.SortStableFunc(merged, func(a, b ContendedKey) int { return cmp.Compare(b.Conflicts+b.Waits, a.Conflicts+a.Waits) })
+	return merged[:min(len(merged), max(len(a), len(b), 10))]
+}
