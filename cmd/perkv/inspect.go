@@ -68,10 +68,11 @@ func inspectCommand(db *database) *cobra.Command {
   lock     the claim of a transaction that has not finished
   write    how each transaction ended, with its value if that has up to 255 bytes
   default  longer values, under the start timestamp of their transaction`,
-		Example: "  perkv inspect fruit/pear",
-		Args:    keyAnd(),
+		Example: `  perkv inspect fruit/pear
+  perkv inspect --decode --hex 7480000000000000075f72800000000000002a`,
+		Args: keyAnd(),
 	}
-	typed, asJSON := notationFlags(cmd), jsonFlag(cmd)
+	typed, decode, asJSON := notationFlags(cmd), decodeFlag(cmd), jsonFlag(cmd)
 	cmd.RunE = withKey(typed, func(cmd *cobra.Command, key []byte) error {
 		return db.read(cmd.Context(), func(db *perkv.DB) error {
 			r, err := db.Inspect(cmd.Context(), key)
@@ -82,10 +83,14 @@ func inspectCommand(db *database) *cobra.Command {
 				return fmt.Errorf("key %s not found in any family", text.Brief(key))
 			}
 			return printTo(cmd.OutOrStdout(), func(w io.Writer) error {
-				if *asJSON {
-					return printJSON(w, recordsJSON(r).With("key", key))
+				o, heading := recordsJSON(r).With("key", key), ""
+				if decoded := decode(key); decoded != "" {
+					o["decoded"], heading = decoded, decoded+"\n"
 				}
-				_, err := io.WriteString(w, text.Records(r, nil))
+				if *asJSON {
+					return printJSON(w, o)
+				}
+				_, err := io.WriteString(w, heading+text.Records(r, nil))
 				return err
 			})
 		})

@@ -45,6 +45,16 @@ func (c cli) ok(stdin string, args ...string) string {
 	return stdout.String()
 }
 
+// reports returns the output of a command that must succeed, and say something on stderr.
+func (c cli) reports(message, stdin string, args ...string) string {
+	c.Helper()
+	var stdout strings.Builder
+	if status, stderr := c.run(c.Context(), strings.NewReader(stdin), &stdout, args...); status != exitDone || !strings.Contains(stderr, message) {
+		c.Fatalf("%q: status %d, stderr %q; want %q", args, status, stderr, message)
+	}
+	return stdout.String()
+}
+
 func (c cli) prints(want string, args ...string) {
 	c.Helper()
 	if got := c.ok("", args...); got != want {
@@ -142,6 +152,13 @@ func TestMisuseCreatesNothing(t *testing.T) {
 		"positive duration":     {"gc", "--retention", "0"},
 		"such as 30s":           {"gc", "--retention", "5"},
 		"gc takes only flags":   {"gc", "now"},
+		"not hexadecimal":       {"put", "--hex", "k", "v"},
+		"not a Go string":       {"put", "--quoted", "k", `"v`},
+		"name of a FILE":        {"restore"},
+		"takes one FILE":        {"import", "a", "b"},
+		"only one of":           {"restore", "-", "-"},
+		"--keys must be":        {"bench", "--keys", "1"},
+		"10000 at most":         {"locks", "--limit", "10001"},
 		"not both":              {"get", "k", "--addr", "127.0.0.1:1"},
 		"not a host and port":   {"get", "k", "--addr", "http://localhost:2379"},
 		"needs all of":          {"serve", "--tls-ca", "ca.pem"},
@@ -160,7 +177,8 @@ func TestMisuseCreatesNothing(t *testing.T) {
 
 func TestMissingDirectory(t *testing.T) {
 	c := newCLI(t)
-	for _, args := range [][]string{{"get", "k"}, {"scan"}, {"inspect", "k"}, {"delete", "k"}, {"history", "k"}, {"gc"}, {"gc", "--retention", "1s"}} {
+	for _, args := range [][]string{{"get", "k"}, {"scan"}, {"inspect", "k"}, {"delete", "k"}, {"history", "k"}, {"gc"}, {"gc", "--retention", "1s"},
+		{"status"}, {"check"}, {"locks"}, {"export"}, {"backup", "-"}, {"backup", "-", "--hold", "1h"}} {
 		c.fails(exitFailed, "does not exist\nName a database with --dir", "", args...)
 	}
 	c.createdNothing()

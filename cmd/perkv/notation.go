@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/perkv/perkv/internal/text"
+	"github.com/perkv/perkv/tablekey"
 )
 
 // A notation is how keys and values are typed. By default they are taken literally.
@@ -68,5 +69,19 @@ func boundsFlags(cmd *cobra.Command) func() (text.Scan, error) {
 			*bound = string(decoded)
 		}
 		return scan, nil
+	}
+}
+
+// decodeFlag adds --decode. The function returned gives the parts of a key, or
+// nothing if they are not wanted or it has none.
+func decodeFlag(cmd *cobra.Command) func(key []byte) string {
+	wanted := cmd.Flags().Bool("decode", false, "show keys in TiDB's layout by their parts, as in: table 7 row 42")
+	return func(key []byte) string {
+		if *wanted {
+			if parts, err := tablekey.Decode(key); err == nil {
+				return parts.String()
+			}
+		}
+		return ""
 	}
 }

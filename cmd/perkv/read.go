@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -56,7 +57,8 @@ func scanCommand(db *database) *cobra.Command {
 A key or value that is not plain text is shown as a quoted Go string.`,
 		Example: `  perkv scan --prefix fruit/
   perkv scan --start a --end n --keys-only
-  perkv scan --prefix log/ --reverse --limit 10`,
+  perkv scan --prefix log/ --reverse --limit 10
+  perkv scan --prefix t --decode`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return fmt.Errorf("scan takes only flags: did you mean --prefix %s?", text.Brief([]byte(args[0])))
@@ -65,6 +67,7 @@ A key or value that is not plain text is shown as a quoted Go string.`,
 		},
 	}
 	bounds, asOf, asJSON := boundsFlags(cmd), asOfFlag(cmd), jsonFlag(cmd)
+	decode := decodeFlag(cmd)
 	reverse := cmd.Flags().Bool("reverse", false, "last key first")
 	keysOnly := cmd.Flags().Bool("keys-only", false, "leave out the values")
 	var limit int
@@ -79,7 +82,7 @@ A key or value that is not plain text is shown as a quoted Go string.`,
 			return printTo(cmd.OutOrStdout(), func(w io.Writer) error {
 				for pair, err := range scan.Pairs(tx) {
 					if err == nil {
-						err = printPair(w, pair, scan.KeysOnly, *asJSON)
+						err = printPair(w, pair, decode(pair.Key), scan.KeysOnly, *asJSON)
 					}
 					if err != nil {
 						return err
@@ -92,15 +95,18 @@ A key or value that is not plain text is shown as a quoted Go string.`,
 	return cmd
 }
 
-func printPair(w io.Writer, pair perkv.Pair, keyOnly, asJSON bool) error {
+func printPair(w io.Writer, pair perkv.Pair, decoded string, keyOnly, asJSON bool) error {
 	if asJSON {
 		o := object{}.With("key", pair.Key)
+		if decoded != "" {
+			o["decoded"] = decoded
+		}
 		if !keyOnly {
 			o.With("value", pair.Value)
 		}
 		return printJSON(w, o)
 	}
-	row := text.Field(pair.Key)
+	row := cmp.Or(decoded, text.Field(pair.Key))
 	if !keyOnly {
 		row += "\t" + text.Field(pair.Value)
 	}

@@ -2,12 +2,26 @@ package main
 
 import (
 	"context"
+	"errors"
 	"io"
+	"log/slog"
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/perkv/perkv/internal/node"
+	"github.com/perkv/perkv/internal/server"
+	"github.com/perkv/perkv/internal/servertest"
 )
+
+var servingAt = regexp.MustCompile(`msg=serving address=(\S+)`)
 
 // serve runs the serve command on c's directory, and returns a cli for it. stop
 // ends it as a signal would, and returns its exit status and its log.
@@ -17,7 +31,7 @@ func (c cli) serve(flags ...string) (client cli, stop func() (int, string)) {
 	var log strings.Builder
 	address, status := make(chan string, 1), make(chan int, 1)
 	stderr := writerFunc(func(p []byte) (int, error) {
-		if m := regexp.MustCompile(`msg=serving address=(\S+)`).FindSubmatch(p); m != nil {
+		if m := servingAt.FindSubmatch(p); m != nil {
 			address <- string(m[1])
 		}
 		return log.Write(p)
@@ -35,6 +49,55 @@ func (c cli) serve(flags ...string) (client cli, stop func() (int, string)) {
 		c.Fatal(stop())
 	}
 	return c, stop
+}
+
+// onBoth runs a test on directories, and then on servers.
+func onBoth(t *testing.T, test func(t *testing.T, newDB func() cli)) {
+	t.Run("dir", func(t *testing.T) { test(t, func() cli { return newCLI(t) }) })
+	t.Run("addr", func(t *testing.T) {
+		test(t, func() cli {
+			c, _ := newCLI(t).serve()
+			return c
+		})
+	})
+}
+
+func TestServeWithTLS(t *testing.T) {
+	flags := func(c servertest.Certs) []string {
+		return []string{"--tls-ca", c.CAFile, "--tls-cert", c.CertFile, "--tls-key", c.KeyFile}
+	}
+	trusted := flags(servertest.NewCerts(t))
+	c, _ := newCLI(t).serve(trusted...)
+	c.prints("", append(trusted, "put", "k", "v")...)
+	c.reports("1 key", "", append(trusted, "check")...)
+	c.fails(exitFailed, "TLS flags match", "", append(flags(servertest.NewCerts(t)), "get", "k")...)
+	newCLI(t).fails(exitMisuse, "not both", "", append(trusted, "serve", "--insecure")...)
+}
+
+func TestServeStopsWhenTheDiskFails(t *testing.T) {
+	var failing atomic.Bool
+	disk := errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if failing.Load() && op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
+			return syscall.EIO
+		}
+		return nil
+	}))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	var client sync.WaitGroup
+	defer client.Wait()
+	log := writerFunc(func(p []byte) (int, error) {
+		if m := servingAt.FindSubmatch(p); m != nil {
+			failing.Store(true)
+			c := cli{T: t, addr: string(m[1])}
+			client.Go(func() { c.run(ctx, nil, io.Discard, "put", "k", "v") })
+		}
+		return len(p), nil
+	})
+	err := serve(ctx, server.Config{Listen: "127.0.0.1:0", Node: node.Config{Dir: "db", FS: disk, Logger: slog.New(slog.NewTextHandler(log, nil))}})
+	if cancel(); !errors.Is(err, syscall.EIO) || !strings.Contains(advice(err), "start the server again") {
+		t.Errorf("got %v", err)
+	}
 }
 
 func TestServe(t *testing.T) {

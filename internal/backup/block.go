@@ -47,7 +47,6 @@ type blockParser struct {
 	pair          Pair
 	// shareable is how much of the last key the next may begin with.
 	shareable int
-	started   bool
 }
 
 func (p *blockParser) empty() bool { return len(p.index) == 0 }
@@ -77,13 +76,13 @@ func (p *blockParser) next() bool {
 		return false
 	}
 	key := p.pair.Key
-	if p.started && bytes.Compare(p.index[:own], key[shared:]) <= 0 {
+	if bytes.Compare(p.index[:own], key[shared:]) <= 0 {
 		return false
 	}
 	p.pair = Pair{Key: append(key[:shared], p.index[:own]...)}
 	if size > 0 {
 		p.pair.Value, p.values = slices.Clip(p.values[:size-1]), p.values[size-1:]
 	}
-	p.index, p.shareable, p.started = p.index[own:], shared+own, true
+	p.index, p.shareable = p.index[own:], shared+own
 	return !p.empty() || len(p.values) == 0
 }

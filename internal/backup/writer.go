@@ -7,6 +7,9 @@ import (
 	"runtime"
 
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/mvcc"
 )
 
 // A writer compresses and writes blocks behind its caller, several at a time.
@@ -64,6 +67,12 @@ func (w *writer) write(part []byte) ([]byte, error) {
 }
 
 func (w *writer) add(p *Pair) error {
+	// Only another kind of server could hold such a pair, and no reader would accept it.
+	if len(p.Key) == 0 {
+		return errs.ErrEmptyKey
+	} else if err := mvcc.CheckSize(p.Key, p.Value); err != nil {
+		return err
+	}
 	if w.builder.add(p); w.builder.size() < blockSize {
 		return nil
 	}

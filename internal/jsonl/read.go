@@ -36,14 +36,22 @@ func (e *LineError) Unwrap() error { return e.Err }
 // Whatever could be read in two ways is refused, and so is a field that would be
 // dropped: the input may be someone's only copy.
 func Read(in io.Reader, put func(key, value []byte) error) (pairs int64, err error) {
-	lines := bufio.NewScanner(transform.NewReader(bufio.NewReaderSize(in, 256<<10), keepUTF8()))
-	lines.Buffer(make([]byte, 64<<10), maxLine)
+	// This follows a byte order mark, and without one changes nothing.
+	lines := bufio.NewReader(transform.NewReader(bufio.NewReaderSize(in, 256<<10), unicode.BOMOverride(transform.Nop)))
 	var p parser
-	number := 1
-	for ; lines.Scan(); number++ {
+	var buffer []byte
+	for number, more := 1, true; more; number++ {
+		switch buffer, err = readLine(buffer[:0], lines); {
+		case errors.Is(err, io.EOF):
+			more = false
+		case errors.Is(err, bufio.ErrBufferFull):
+			return pairs, &LineError{number, fmt.Errorf("line %w: the limit is %d MiB", perkv.ErrTooLarge, maxLine>>20)}
+		case err != nil:
+			return pairs, err
+		}
 		// Each of several files that were joined may have begun with a byte order mark.
-		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
-		if len(line) == 0 || lines.Err() != nil { // what a failed read leaves is not a line
+		line := bytes.TrimSpace(bytes.TrimPrefix(buffer, []byte("\ufeff")))
+		if len(line) == 0 {
 			continue
 		}
 		if err := p.parse(line); err != nil {
@@ -54,14 +62,19 @@ func Read(in io.Reader, put func(key, value []byte) error) (pairs int64, err err
 		}
 		pairs++
 	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return pairs, &LineError{number, fmt.Errorf("line %w: the limit is %d MiB", perkv.ErrTooLarge, maxLine>>20)}
-	}
-	return pairs, lines.Err()
+	return pairs, nil
 }
 
-// keepUTF8 follows a byte order mark, and otherwise changes nothing.
-func keepUTF8() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
+// readLine appends a line of up to about maxLine bytes. A [bufio.Scanner] would
+// search a long line again from its start after every read.
+func readLine(dst []byte, lines *bufio.Reader) ([]byte, error) {
+	for {
+		part, err := lines.ReadSlice('\n')
+		if dst = append(dst, part...); !errors.Is(err, bufio.ErrBufferFull) || len(dst) > maxLine {
+			return dst, err
+		}
+	}
+}
 
 type parser struct {
 	input      bytes.Buffer
