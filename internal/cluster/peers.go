@@ -47,6 +47,8 @@ type link struct {
 	// heard is when the node last pinged, on the member's clock, or zero.
 	heard atomic.Int64
 	boot  atomic.Uint64
+	// hungUp says that its stream has ended since, as it does at once when a process dies.
+	hungUp atomic.Bool
 	// placementTerm is the term in which it says that it leads placement, or zero.
 	placementTerm atomic.Uint64
 	// known is how the host was last told that the node is. It is the pinger's.
@@ -215,7 +217,7 @@ func (p *peers) receiveChunk(_ context.Context, _ region.NodeID, chunk []byte) (
 func (p *peers) Alive(n region.NodeID) bool { return n == p.self.Node || p.alive(p.link(n)) }
 
 func (p *peers) alive(l *link) bool {
-	return l != nil && l.heard.Load() != 0 && p.m.clock()-time.Duration(l.heard.Load()) < p.m.ticks(replica.SilenceTicks)
+	return l != nil && l.heard.Load() != 0 && !l.hungUp.Load() && p.m.clock()-time.Duration(l.heard.Load()) < p.m.ticks(replica.SilenceTicks)
 }
 
 // silence returns how long a node has gone unheard since this one started.
@@ -232,6 +234,7 @@ func (p *peers) receive(from caller, stream grpc.ServerStream) error {
 		return refusal(ErrRemoved.Error())
 	}
 	l.conn.ResetConnectBackoff()
+	defer l.hungUp.Store(true)
 	for l == p.link(from.Node) {
 		var packet wrapperspb.BytesValue
 		if err := stream.RecvMsg(&packet); err != nil {
@@ -242,6 +245,7 @@ func (p *peers) receive(from caller, stream grpc.ServerStream) error {
 			l.placementTerm.Store(binary.BigEndian.Uint64(b))
 			l.boot.Store(from.Boot)
 			l.heard.Store(int64(p.m.clock()))
+			l.hungUp.Store(false)
 		case len(b) > 0 && b[len(b)-1] == packetRaft:
 			if err := p.m.host.Receive(from.Node, b[:len(b)-1]); err != nil {
 				return err
