@@ -44,6 +44,16 @@ type Latency struct {
 	Buckets [Buckets]int64
 }
 
+// Add returns two readings as one.
+func (l Latency) Add(other Latency) Latency {
+	l.Count += other.Count
+	l.Sum += other.Sum
+	for i, n := range other.Buckets {
+		l.Buckets[i] += n
+	}
+	return l
+}
+
 // Sub returns what has been counted since an earlier reading.
 func (l Latency) Sub(earlier Latency) Latency {
 	l.Count -= earlier.Count

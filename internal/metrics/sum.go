@@ -9,7 +9,7 @@ import (
 func (s *Snapshot) Add(o *Snapshot) {
 	s.Store.add(&o.Store)
 	s.GC = GC{max(s.GC.Lag, o.GC.Lag), max(s.GC.Held, o.GC.Held)}
-	s.Disk.Writes.add(&o.Disk.Writes)
+	s.Disk.Writes = s.Disk.Writes.Add(o.Disk.Writes)
 	s.Disk.Pending = max(s.Disk.Pending, o.Disk.Pending)
 	s.Disk.Stalls += o.Disk.Stalls
 	s.Disk.Refused += o.Disk.Refused
@@ -19,7 +19,7 @@ func (s *Snapshot) Add(o *Snapshot) {
 func (s *Store) add(o *Store) {
 	for c := range Commands {
 		s.Calls[c] += o.Calls[c]
-		s.Latency[c].add(&o.Latency[c])
+		s.Latency[c] = s.Latency[c].Add(o.Latency[c])
 	}
 	for m := range Modes {
 		s.Commits[m] += o.Commits[m]
@@ -28,20 +28,12 @@ func (s *Store) add(o *Store) {
 	s.Blocked += o.Blocked
 	s.Deadlocks += o.Deadlocks
 	s.Waiting += o.Waiting
-	s.LockWaits.add(&o.LockWaits)
+	s.LockWaits = s.LockWaits.Add(o.LockWaits)
 	s.Reads += o.Reads
 	s.DiskReads += o.DiskReads
 	s.RowsRead += o.RowsRead
 	s.VersionsSkipped += o.VersionsSkipped
 	s.Contended = mergeContended(s.Contended, o.Contended)
-}
-
-func (l *Latency) add(o *Latency) {
-	l.Count += o.Count
-	l.Sum += o.Sum
-	for i, n := range o.Buckets {
-		l.Buckets[i] += n
-	}
 }
 
 // mergeContended keeps as many keys as the longer list has. A key whose leader has moved is in both.

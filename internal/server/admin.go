@@ -66,7 +66,7 @@ func (s *service) answerHere(ctx context.Context, call string, req wire.AdminReq
 		return s.cluster.Placement(ctx, func(p *placement.State) error { return p.Holds.Drop(req.Name) })
 	case wire.AdminRemoveNode:
 		return s.cluster.Placement(ctx, func(p *placement.State) error { return p.Drain(region.NodeID(req.Node), s.cluster.Alive) })
-	case wire.AdminInspect, wire.AdminHistory:
+	case wire.AdminInspect, wire.AdminHistory, wire.AdminExplore:
 		return s.answerAboutKey(ctx, call, req, reply)
 	case wire.AdminCheck:
 		return local.Check(ctx, within(req.Spans, s.cluster.Held()), func(report check.Report) bool {
@@ -101,6 +101,8 @@ func (s *service) answerAboutKey(ctx context.Context, call string, req wire.Admi
 	confirmed := func(r *wire.AdminReply) bool { return v.Confirm(ctx) == nil && reply(r) }
 	if call == wire.AdminHistory {
 		err = backend.Local{Node: s.node}.History(ctx, req.Key, func(v backend.Version) bool { return confirmed(&wire.AdminReply{Version: &v}) })
+	} else if call == wire.AdminExplore {
+		err = s.exploreHere(ctx, req, confirmed)
 	} else if records, failure := s.node.Store.Inspect(ctx, req.Key); failure != nil {
 		err = failure
 	} else {

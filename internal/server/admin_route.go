@@ -37,7 +37,7 @@ func (s *service) route(ctx context.Context, call string, req wire.AdminRequest,
 			_, leader := s.cluster.Members()
 			return s.ask(ctx, leader, call, req, reply)
 		})
-	case wire.AdminInspect, wire.AdminHistory:
+	case wire.AdminInspect, wire.AdminHistory, wire.AdminExplore:
 		return persist(ctx, reply, func(reply replier) error {
 			r, err := s.cluster.Locate(ctx, req.Key)
 			if err != nil {

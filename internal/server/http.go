@@ -24,6 +24,7 @@ func (s *service) handler() http.Handler {
 	mux.HandleFunc("POST /config", s.setConfig)
 	mux.HandleFunc("GET /pd/api/v1/min-resolved-ts", s.minResolvedTS)
 	mux.HandleFunc("POST "+wire.AdminPath+"{call}", s.admin)
+	s.monitor.Mount(mux)
 	return s.keepBrowsersOut(http.MaxBytesHandler(mux, maxHTTPBody))
 }
 

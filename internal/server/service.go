@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/perkv/perkv/internal/cluster"
+	"github.com/perkv/perkv/internal/monitor"
 	"github.com/perkv/perkv/internal/node"
 )
 
@@ -35,9 +36,10 @@ type service struct {
 	// address and scheme are as clients are told them.
 	address, scheme string
 
-	grpc   *grpc.Server
-	health *health.Server
-	http   *http.Server
+	grpc    *grpc.Server
+	health  *health.Server
+	http    *http.Server
+	monitor *monitor.Monitor
 	// others carries admin calls to the other nodes.
 	others *http.Transport
 
@@ -58,6 +60,7 @@ func startService(ctx context.Context, cfg cluster.Config, l *listener) (*servic
 	}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.registerGRPC()
+	s.monitor = s.newMonitor()
 	s.http = &http.Server{
 		Handler: s.handler(), ReadTimeout: handshakeTimeout, IdleTimeout: time.Minute,
 		ErrorLog:    slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
@@ -66,6 +69,7 @@ func startService(ctx context.Context, cfg cluster.Config, l *listener) (*servic
 	// Each ends when the service stops.
 	s.running.Go(func() { _ = s.grpc.Serve(&branch{l.Addr(), l.grpc, s.stopping}) })
 	s.running.Go(func() { _ = s.http.Serve(&branch{l.Addr(), l.http, s.stopping}) })
+	s.running.Go(func() { s.monitor.Run(s.stopping) })
 	return s, nil
 }
 

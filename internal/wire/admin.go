@@ -27,6 +27,7 @@ const (
 	AdminReleaseHold = "release-hold"
 	AdminInspect     = "inspect"
 	AdminHistory     = "history"
+	AdminExplore     = "explore"
 	AdminCheck       = "check"
 	AdminLocks       = "locks"
 	AdminRemoveNode  = "remove-node"
@@ -38,6 +39,8 @@ type AdminRequest struct {
 	Name string        `json:",omitempty"`
 	TS   ts            `json:",omitempty"`
 	TTL  time.Duration `json:",omitempty"`
+	// From is where an exploration starts. It reads at TS.
+	From ts `json:",omitempty"`
 	// Spans are the keys that a check or a list of locks is to cover.
 	Spans []span.Span `json:",omitempty"`
 	Limit int         `json:",omitempty"`
@@ -49,12 +52,13 @@ type AdminRequest struct {
 
 // An AdminReply is one of a stream of JSON values, of which the last is Done.
 type AdminReply struct {
-	Status  *backend.Status  `json:",omitempty"`
-	Records *store.Records   `json:",omitempty"`
-	Version *backend.Version `json:",omitempty"`
-	Check   *check.Report    `json:",omitempty"`
-	Locks   *backend.Locks   `json:",omitempty"`
-	Done    bool             `json:",omitempty"`
+	Status   *backend.Status    `json:",omitempty"`
+	Records  *store.Records     `json:",omitempty"`
+	Version  *backend.Version   `json:",omitempty"`
+	Explored *store.Exploration `json:",omitempty"`
+	Check    *check.Report      `json:",omitempty"`
+	Locks    *backend.Locks     `json:",omitempty"`
+	Done     bool               `json:",omitempty"`
 	// Error is as [ErrorText] gives it.
 	Error string `json:",omitempty"`
 }
