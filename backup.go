@@ -103,7 +103,7 @@ func (db *DB) beginLasting(ctx context.Context, t *txn.Txn) error {
 }
 
 func allPairs(t *txn.Txn) backup.Source {
-	return func(yield func(key, value []byte) bool) error { return t.Scan(txn.Range{}, yield) }
+	return func(yield func(key, value []byte) bool) error { return t.Scan(txn.Range{Passing: true}, yield) }
 }
 
 // VerifyBackup reads a whole backup, and describes it if it is intact.

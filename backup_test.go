@@ -86,6 +86,19 @@ func (api) TestFailedRestoreLeavesNothing(t *testing.T) {
 	wantEqual(t, len(checkAll(t, db).Problems), 0)
 }
 
+func (api) TestBackupLeavesMemoryToHotData(t *testing.T) {
+	db := openDB(t, bulkPairs(100)...)
+	const passes = 8
+	for range passes {
+		backUp(t, db, nil)
+	}
+	wantEqual(t, db.Stats().HotRangeBytes, 0)
+	for range passes {
+		wantContents(t, db, strings.Join(bulkPairs(100), " "))
+	}
+	wantEqual(t, db.Stats().HotRangeBytes > 0, true)
+}
+
 func (api) TestBackupDuringTransfers(t *testing.T) {
 	const accounts = 20
 	db := openDB(t)

@@ -93,6 +93,7 @@ func TestBadLineIsNamed(t *testing.T) {
 		`[{"key":"k","value":"v"}]`:          "want one object on each line",
 		`{"key":"k","value":"v"},`:           "want one object on each line",
 		`{"key":"k","value":"v"} {}`:         "want one object on each line",
+		"{}\r{}":                             "save the file with LF or CRLF",
 		`{`:                                  "cut short",
 		`{"key":"k","value":"v`:              "cut short",
 		`{"key":"k","value":"v"`:             "cut short",

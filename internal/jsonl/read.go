@@ -108,8 +108,10 @@ func (p *parser) parse(line []byte) error {
 	if _, err := p.decoder.ReadToken(); err != nil {
 		return explain(err)
 	}
-	switch {
-	case p.decoder.InputOffset() != int64(len(line)):
+	switch rest := line[p.decoder.InputOffset():]; {
+	case bytes.HasPrefix(rest, []byte("\r")):
+		return errors.New("a CR alone does not end a line: save the file with LF or CRLF")
+	case len(rest) > 0:
 		return errShape
 	case !p.key.found:
 		return errors.New(`it has no "key"`)

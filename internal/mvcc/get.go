@@ -31,6 +31,8 @@ type Read struct {
 	// Provisional lets the store answer from commits that are ordered but not yet
 	// durable. The reader must then wait for them before it acts on the answer.
 	Provisional bool
+	// Passing says that a scan will not come back, so its rows need no place in memory.
+	Passing bool
 	// Judge, if set, is asked about a lock before it blocks the read.
 	Judge Judge
 

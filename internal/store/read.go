@@ -61,7 +61,7 @@ func (s *Store) Scan(_ context.Context, req *mvcc.ScanRequest) (mvcc.Page, error
 		return mvcc.Page{}, err
 	}
 	defer v.release()
-	v.wantValues, v.everyRecord = true, req.Isolation == mvcc.CheckTS
+	v.wantValues, v.everyRecord = !req.Passing, req.Isolation == mvcc.CheckTS
 	page, err := mvcc.Scan(v, req)
 	err = cmp.Or(v.settle(&req.Read), s.checkSafe(req.TS), err)
 	v.endRead(metrics.Scan, began, len(page.Rows))

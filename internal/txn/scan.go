@@ -13,6 +13,8 @@ import (
 type Range struct {
 	span.Span
 	Reverse, KeysOnly bool
+	// Passing is as in [mvcc.Read].
+	Passing bool
 }
 
 // Scan gives yield the pairs of a range until it returns false. It sees the
@@ -138,8 +140,10 @@ func (t *Txn) flushedSource(in span.Span, reverse bool) *source {
 func (t *Txn) snapshotSource(s *snapshot, r Range, buffer *[]mvcc.Row, yield yieldRule) *source {
 	return t.regionSource(r.Span, r.Reverse, func(in span.Span, limit int) (mvcc.Page, error) {
 		for wait := (backoff{}); ; {
+			read := t.readAt(s)
+			read.Passing = r.Passing
 			page, err := t.client.store.Scan(t.ctx, &mvcc.ScanRequest{
-				Read: t.readAt(s), Span: in, Reverse: r.Reverse, KeysOnly: r.KeysOnly, Limit: limit, MaxBytes: maxPageBytes,
+				Read: read, Span: in, Reverse: r.Reverse, KeysOnly: r.KeysOnly, Limit: limit, MaxBytes: maxPageBytes,
 				Into: *buffer,
 			})
 			if len(page.Rows) > len(*buffer) {

@@ -42,7 +42,7 @@ var (
 
 // Read returns what a request's context says of a read.
 func Read(c *pb.Context, version uint64, needCommitTS bool) (r mvcc.Read, err error) {
-	r = mvcc.Read{TS: ts(version), Isolation: isolations.in(c.GetIsolationLevel(), &err), NeedCommitTS: needCommitTS}
+	r = mvcc.Read{TS: ts(version), Isolation: isolations.in(c.GetIsolationLevel(), &err), NeedCommitTS: needCommitTS, Passing: c.GetNotFillCache()}
 	if len(c.GetResolvedLocks())+len(c.GetCommittedLocks()) > 0 {
 		r.Judge = &mvcc.Verdicts{Invisible: convert[ts](c.ResolvedLocks), Visible: convert[ts](c.CommittedLocks)}
 	}
@@ -51,7 +51,7 @@ func Read(c *pb.Context, version uint64, needCommitTS bool) (r mvcc.Read, err er
 
 // ReadContext is the inverse of Read.
 func ReadContext(r *mvcc.Read) pb.Context {
-	c := pb.Context{IsolationLevel: isolations.out(r.Isolation)}
+	c := pb.Context{IsolationLevel: isolations.out(r.Isolation), NotFillCache: r.Passing}
 	if known, ok := r.Judge.(*mvcc.Verdicts); ok {
 		c.ResolvedLocks, c.CommittedLocks = convert[uint64](known.Invisible), convert[uint64](known.Visible)
 	}
