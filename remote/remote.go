@@ -116,7 +116,7 @@ func connect(ctx context.Context, addrs []string, opts *Options) (*conn, error) 
 	}
 	codec := tikv.NewCodecPDClient(tikv.ModeTxn, placement)
 	c.pd, c.regions = codec, tikv.NewRegionCache(codec)
-	c.rpc = tikv.NewRPCClient(tikv.WithSecurity(security), tikv.WithCodec(codec.GetCodec()))
+	c.rpc = fullDiskClient{tikv.NewRPCClient(tikv.WithSecurity(security), tikv.WithCodec(codec.GetCodec()))}
 	c.admin.members = c.members
 	c.client = txn.NewClient(c, node.TxnLimits(memoryLimit))
 	c.client.Holds = &c.hold

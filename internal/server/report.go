@@ -31,6 +31,8 @@ func (k *kv) reportAll(err error, region **errorpb.Error, keys *[]*pb.KeyError) 
 		*region = &errorpb.Error{Message: "the server is stopping"}
 	case cluster.Transient(err) || k.cluster.Healthy().Err() != nil:
 		return unavailable(err)
+	case errors.Is(err, errs.ErrDiskFull):
+		*region = &errorpb.Error{Message: err.Error(), DiskFull: &errorpb.DiskFull{StoreId: []uint64{uint64(k.cluster.ID())}, Reason: err.Error()}}
 	default:
 		*keys = wire.KeyErrors(err)
 	}

@@ -19,8 +19,8 @@ var (
 	errCoprocessor = fmt.Errorf("%w: perkv has no coprocessor", errors.ErrUnsupported)
 )
 
-// final is for a reply with no error of its own. This is the one region error
-// that every client gives up on, and shows the message of.
+// final is for a reply with no error of its own, or one that clients ignore.
+// This is the one region error that every client gives up on, and shows the message of.
 func final(err error) *errorpb.Error {
 	return &errorpb.Error{Message: err.Error(), RaftEntryTooLarge: new(errorpb.RaftEntryTooLarge)}
 }
@@ -54,7 +54,7 @@ func (*kv) RawGetKeyTTL(context.Context, *pb.RawGetKeyTTLRequest) (*pb.RawGetKey
 }
 
 func (*kv) RawChecksum(context.Context, *pb.RawChecksumRequest) (*pb.RawChecksumResponse, error) {
-	return &pb.RawChecksumResponse{Error: errRaw.Error()}, nil
+	return &pb.RawChecksumResponse{RegionError: final(errRaw)}, nil
 }
 
 func (*kv) RawCompareAndSwap(context.Context, *pb.RawCASRequest) (*pb.RawCASResponse, error) {
