@@ -9,54 +9,23 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/perkv/perkv/bench/internal/meter"
 )
 
-// An op is one worker's operation. It keeps that worker's state.
-type op func() error
+type op = meter.Op
 
 // timed is how many operations go by for each one whose latency is taken. It is
 // prime, so as not to fall in step with a workload.
 const timed = 31
 
-// drive runs the workers' operations for a while, and also returns how many each did.
-func drive(workers int, d time.Duration, newOp func() op) (result, []int, error) {
-	ops := make([]op, workers)
-	for i := range ops {
-		ops[i] = newOp()
-	}
-	counts, failures, latencies := make([]int, workers), make([]error, workers), make([][]time.Duration, workers)
-	var stop atomic.Bool
-	var running sync.WaitGroup
-	start := time.Now()
-	for i, op := range ops {
-		running.Go(func() {
-			var n int
-			var err error
-			for ; err == nil && (n == 0 || !stop.Load()); n++ {
-				if n%timed != timed/2 {
-					err = op()
-					continue
-				}
-				began := time.Now()
-				err = op()
-				latencies[i] = append(latencies[i], time.Since(began))
-			}
-			counts[i], failures[i] = n, err
-		})
-	}
-	time.Sleep(d)
-	stop.Store(true)
-	running.Wait()
-	res := result{Rate: float64(sum(counts)) / time.Since(start).Seconds()}
-	if all := slices.Concat(latencies...); len(all) >= 50 {
-		slices.Sort(all)
-		res.P99 = all[len(all)*99/100]
-	}
-	return res, counts, errors.Join(failures...)
+// drive runs the workers' operations for a while, and also returns what each did.
+func drive(workers int, d time.Duration, newOp func() op) (result, meter.Run, error) {
+	run, err := meter.Drive(workers, d, timed, newOp)
+	return result{Rate: run.Rate, P99: run.P99}, run, err
 }
 
 // measure is drive for the usual time, after a quarter of it to warm up.
@@ -83,13 +52,6 @@ func beside[T any](background op, work func() (T, error)) (res T, rate float64, 
 	stop.Store(true)
 	running.Wait()
 	return res, float64(n) / time.Since(start).Seconds(), errors.Join(err, failure)
-}
-
-func sum(counts []int) (total int) {
-	for _, n := range counts {
-		total += n
-	}
-	return total
 }
 
 const mib = 1 << 20

@@ -32,15 +32,15 @@ func (d *dataset) contendedRow(name string, newOp func(store, distribution) op, 
 	dist := d.uniform()
 	return row{name: name, writers: writers, run: func(e *env) (result, error) {
 		before, errBefore := d.balance(e)
-		res, counts, err := drive(writers, *timeFlag, func() op { return newOp(e.store, dist) })
+		res, run, err := drive(writers, *timeFlag, func() op { return newOp(e.store, dist) })
 		after, errAfter := d.balance(e)
 		if err := errors.Join(errBefore, err, errAfter); err != nil {
 			return res, err
 		}
-		if want := uint64(step * sum(counts)); after-before != want {
+		if want := uint64(step * run.Total); after-before != want {
 			return res, fmt.Errorf("the total moved by %d, not %d", after-before, want)
 		}
-		res.Figures = map[string]float64{"slowest writer / fair share": float64(slices.Min(counts)*writers) / float64(sum(counts))}
+		res.Figures = map[string]float64{"slowest writer / fair share": float64(slices.Min(run.Counts)*writers) / float64(run.Total)}
 		return res, nil
 	}}
 }

@@ -1,0 +1,136 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"github.com/perkv/perkv"
+	"github.com/perkv/perkv/remote"
+)
+
+// buildPerkv builds in perkv's own module, so with the versions that users get.
+func buildPerkv(dir string) (string, error) {
+	if *perkvFlag != "" {
+		return *perkvFlag, nil
+	}
+	source, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/perkv/perkv").Output()
+	if err != nil {
+		return "", fmt.Errorf("find perkv's source (run from bench/, or give -perkv): %w", err)
+	}
+	binary, err := filepath.Abs(filepath.Join(dir, "perkv"))
+	if err != nil {
+		return "", err
+	}
+	if output, err := exec.Command("go", "build", "-C", strings.TrimSpace(string(source)), "-o", binary, "./cmd/perkv").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("build perkv: %w: %s", err, output)
+	}
+	return binary, nil
+}
+
+// startPerkv also cuts the accounts into two regions.
+func startPerkv(ctx context.Context, c *cluster, dir string) error {
+	binary, err := buildPerkv(dir)
+	if err != nil {
+		return err
+	}
+	if c.addrs, err = freeAddrs(*nodesFlag); err != nil {
+		return err
+	}
+	awaitReplicas := func(want int) error {
+		return c.await(func() error {
+			var status struct {
+				MinReplicas int `json:"min_replicas"`
+			}
+			output, err := exec.Command(binary, "status", "--addr", c.addrs[0], "--json").Output()
+			if err = errors.Join(err, json.Unmarshal(output, &status)); err == nil && status.MinReplicas < want {
+				err = fmt.Errorf("min_replicas is %d, not %d", status.MinReplicas, want)
+			}
+			return err
+		})
+	}
+	for i, addr := range c.addrs {
+		own := filepath.Join(dir, fmt.Sprint("perkv", i))
+		node := exec.Command(binary, "serve", "--dir", own, "--listen", addr)
+		if i > 0 {
+			node.Args = append(node.Args, "--join", c.addrs[0])
+		}
+		if err = c.start(node, own); err == nil && i == 0 {
+			err = awaitReplicas(1)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := awaitReplicas(*nodesFlag); err != nil {
+		return err
+	}
+	if err := split(ctx, c.addrs, key(half())); err != nil {
+		return err
+	}
+	return awaitReplicas(*nodesFlag)
+}
+
+type remoteClient struct {
+	db  *perkv.DB
+	ctx context.Context
+}
+
+func dialRemote(ctx context.Context, addrs []string) (client, error) {
+	db, err := remote.Dial(ctx, addrs, nil)
+	return remoteClient{db, ctx}, err
+}
+
+func (c remoteClient) close() error { return c.db.Close() }
+
+func (c remoteClient) put(keys [][]byte, value func() []byte) error {
+	return c.db.Update(c.ctx, func(tx *perkv.Txn) (err error) {
+		for _, key := range keys {
+			err = errors.Join(err, tx.Put(key, value()))
+		}
+		return err
+	})
+}
+
+func (c remoteClient) get(key []byte) (value []byte, err error) {
+	err = c.db.View(c.ctx, func(tx *perkv.Txn) (err error) {
+		value, err = tx.Get(key)
+		return err
+	})
+	return value, err
+}
+
+func (c remoteClient) scan(start, end []byte, visit func([]byte)) error {
+	return c.db.View(c.ctx, func(tx *perkv.Txn) error {
+		for p, err := range tx.Scan(perkv.Range{Start: start, End: end}) {
+			if err != nil {
+				return err
+			}
+			visit(p.Value)
+		}
+		return nil
+	})
+}
+
+// transfer gets two phases by reading a third account, which has to be validated between them.
+func (c remoteClient) transfer(from, to []byte, twoPhase bool) error {
+	keys := [][]byte{from, to}
+	if twoPhase {
+		third, _ := apart()
+		keys = append(keys, key(third))
+	}
+	return c.db.Update(c.ctx, func(tx *perkv.Txn) error {
+		values, err := tx.BatchGet(keys)
+		if err != nil {
+			return err
+		}
+		a, b := values[string(from)], values[string(to)]
+		return errors.Join(move(a, b), tx.Put(from, a), tx.Put(to, b))
+	})
+}
