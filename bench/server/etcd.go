@@ -94,6 +94,15 @@ func (c etcdClient) put(keys [][]byte, value func() []byte) error {
 	return err
 }
 
+func (c etcdClient) touch(keys [][]byte) error {
+	gets := make([]etcd.Op, len(keys))
+	for i, key := range keys {
+		gets[i] = etcd.OpGet(string(key))
+	}
+	_, err := c.Txn(c.ctx).Then(gets...).Commit()
+	return err
+}
+
 func (c etcdClient) get(key []byte) ([]byte, error) {
 	resp, err := c.Get(c.ctx, string(key))
 	if err != nil || len(resp.Kvs) == 0 {

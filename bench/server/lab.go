@@ -63,6 +63,7 @@ func (l *lab) open(ctx context.Context, names []string) error {
 	return nil
 }
 
+// load writes every account and reads it once, so that no row starts cold.
 func load(c client) error {
 	const batch = 125 // etcd allows 128
 	keys := make([][]byte, 2*half())
@@ -72,7 +73,7 @@ func load(c client) error {
 	var loading errgroup.Group
 	loading.SetLimit(8)
 	for some := range slices.Chunk(keys, batch) {
-		loading.Go(func() error { return c.put(some, newAccount) })
+		loading.Go(func() error { return errors.Join(c.put(some, newAccount), c.touch(some)) })
 	}
 	return loading.Wait()
 }

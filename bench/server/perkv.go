@@ -98,6 +98,13 @@ func (c remoteClient) put(keys [][]byte, value func() []byte) error {
 	})
 }
 
+func (c remoteClient) touch(keys [][]byte) error {
+	return c.db.View(c.ctx, func(tx *perkv.Txn) error {
+		_, err := tx.BatchGet(keys)
+		return err
+	})
+}
+
 func (c remoteClient) get(key []byte) (value []byte, err error) {
 	err = c.db.View(c.ctx, func(tx *perkv.Txn) (err error) {
 		value, err = tx.Get(key)

@@ -13,6 +13,8 @@ import (
 // A client does the work of the rows in its system's best idiom.
 type client interface {
 	put(keys [][]byte, value func() []byte) error
+	// touch reads keys, only so that they have been read before.
+	touch(keys [][]byte) error
 	// get and scan are linearizable. scan gives visit each value in [start, end).
 	get(key []byte) ([]byte, error)
 	scan(start, end []byte, visit func(value []byte)) error

@@ -81,6 +81,14 @@ func (c tikvClient) snapshot() (*txnkv.KVSnapshot, error) {
 	return c.GetSnapshot(ts), err
 }
 
+func (c tikvClient) touch(keys [][]byte) error {
+	s, err := c.snapshot()
+	if err == nil {
+		_, err = s.BatchGet(c.ctx, keys)
+	}
+	return err
+}
+
 func (c tikvClient) get(key []byte) ([]byte, error) {
 	s, err := c.snapshot()
 	if err != nil {
