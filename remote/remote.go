@@ -17,10 +17,14 @@
 //
 // # Process-wide effects
 //
-// Dial is built on TiKV's Go client, which keeps two things per process. The
-// first Dial silences its logger, which a program can set again afterwards with
-// github.com/pingcap/log. A Dial with TLS sets the certificates of its health
-// probes, so all DBs in one process should use the same.
+// Dial is built on TiKV's Go client, which keeps its settings per process.
+//
+//   - The first Dial silences its logger, which a program can set again afterwards
+//     with github.com/pingcap/log.
+//   - A Dial with TLS sets the certificates of its health probes, so all DBs in one
+//     process should use the same.
+//   - Dial turns on its pool of buffers and, unless the program has chosen a number,
+//     gives it one connection to a store for every four cores, up to four.
 package remote
 
 import (
@@ -33,12 +37,10 @@ import (
 	"sync"
 	"time"
 
-	pingcaplog "github.com/pingcap/log"
 	"github.com/tikv/client-go/v2/config"
 	"github.com/tikv/client-go/v2/tikv"
 	pd "github.com/tikv/pd/client"
 	"github.com/tikv/pd/client/opt"
-	"go.uber.org/zap"
 
 	"github.com/perkv/perkv"
 	"github.com/perkv/perkv/internal/backend"
@@ -59,10 +61,6 @@ type Options struct {
 	// Logger receives reports of faults in the background. Nil is silent.
 	Logger *slog.Logger
 }
-
-var silence = sync.OnceFunc(func() {
-	pingcaplog.ReplaceGlobals(zap.NewNop(), &pingcaplog.ZapProperties{Level: zap.NewAtomicLevel()})
-})
 
 // Dial connects to a server, given as host:port. ctx bounds only the connecting.
 // Nil options are the defaults.
@@ -101,11 +99,8 @@ func connect(ctx context.Context, addrs []string, opts *Options) (*conn, error) 
 	if addrs, err = reach(ctx, addrs, c.admin.transport.TLSClientConfig); err != nil {
 		return nil, err
 	}
-	silence()
 	security := config.NewSecurity(opts.CAFile, opts.CertFile, opts.KeyFile, nil)
-	if opts.CAFile != "" {
-		config.UpdateGlobal(func(cfg *config.Config) { cfg.Security = security })
-	}
+	configureProcess(security)
 	c.open, c.close = context.WithCancelCause(context.Background())
 	giveUp := context.AfterFunc(ctx, func() { c.close(ctx.Err()) })
 	placement, err := pd.NewClientWithContext(c.open, addrs, pd.SecurityOption{CAPath: opts.CAFile, CertPath: opts.CertFile, KeyPath: opts.KeyFile},

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tikv/client-go/v2/config"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/perkv/perkv/bench/internal/meter"
@@ -27,6 +28,8 @@ type lab struct {
 type subject struct {
 	client
 	servers *cluster
+	// settings are those of client-go, which it keeps per process and remote.Dial changes.
+	settings *config.Config
 }
 
 // A result is one measurement. CPU time is in microseconds for each operation.
@@ -50,11 +53,12 @@ func (l *lab) open(ctx context.Context, names []string) error {
 				return fmt.Errorf("start the servers for %s: %w", name, err)
 			}
 		}
+		config.StoreGlobalConfig(new(config.DefaultConfig()))
 		c, err := dial(ctx, servers.addrs)
 		if err != nil {
 			return fmt.Errorf("connect %s: %w", name, err)
 		}
-		if l.subjects[name] = (&subject{c, servers}); fresh {
+		if l.subjects[name] = (&subject{c, servers, config.GetGlobalConfig()}); fresh {
 			if err := load(c); err != nil {
 				return fmt.Errorf("load through %s: %w", name, err)
 			}
@@ -116,6 +120,7 @@ func (l *lab) measure(r *row) (map[string][]result, error) {
 
 func (s *subject) measure(r *row) (res result, err error) {
 	newOp := func() meter.Op { return r.newOp(s.client) }
+	config.StoreGlobalConfig(s.settings)
 	syscall.Sync() // or these servers would wait for the others' dirty pages
 	if _, err := meter.Drive(r.clients, *timeFlag/4, 1, newOp); err != nil {
 		return res, err
