@@ -57,7 +57,10 @@ func Detach(cfg node.Config) (err error) {
 		records.SetSetting(engine.SafePoint, uint64(safePoint)),
 		records.SetSetting(engine.Retention, retention),
 	)
-	return errors.Join(err, e.Commit(engine.Batch{Lists: [][]codec.Mod{mods}, Clear: []engine.Extent{{Family: codec.FamilyMember}}}))
+	if err = errors.Join(err, cfg.Unmark()); err != nil {
+		return err
+	}
+	return e.Commit(engine.Batch{Lists: [][]codec.Mod{mods}, Clear: []engine.Extent{{Family: codec.FamilyMember}}})
 }
 
 // newestTimestamp returns the highest timestamp in a write record or a lock.

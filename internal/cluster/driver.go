@@ -29,8 +29,9 @@ type reign struct {
 	*placement.State
 	tenure *replica.Tenure
 	term   uint64
-	// ready has the nodes that have reported, and whether each wants work.
-	ready sync.Map
+
+	hearing sync.Mutex
+	heard   map[region.NodeID]reportMark
 
 	resolving chan struct{}
 	resolved  atomic.Uint64
@@ -89,7 +90,7 @@ func (m *member) load(t *replica.Tenure) (*reign, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &reign{State: state, tenure: t, term: t.Term(), resolving: make(chan struct{}, 1)}
+	r := &reign{State: state, tenure: t, term: t.Term(), heard: map[region.NodeID]reportMark{}, resolving: make(chan struct{}, 1)}
 	m.driver.current.Store(r)
 	m.log.Info("leading placement", "term", r.term)
 	return r, nil
@@ -125,6 +126,11 @@ func (r *reign) hear(from region.NodeID, req *report) (reply reportReply, err er
 	if r.Map().Node(from).Phase == placement.Removed {
 		return reply, refusal(ErrRemoved.Error())
 	}
+	r.hearing.Lock()
+	defer r.hearing.Unlock()
+	if last := r.heard[from]; last.Boot == req.Boot && last.Serial > req.Serial {
+		return reply, replica.ErrStale // its sender gave up on it, and has said more since
+	}
 	if err = r.Greet(from, req.Address); err == nil && len(req.Regions) > 0 {
 		err = r.Report(req.Regions...)
 	}
@@ -134,7 +140,7 @@ func (r *reign) hear(from region.NodeID, req *report) (reply reportReply, err er
 	if err != nil {
 		return reply, err
 	}
-	r.ready.Store(from, !req.Retiring)
+	r.heard[from] = req.reportMark
 	for _, stray := range req.Strays {
 		if r.HasLeft(stray.Region, stray.Peer) {
 			reply.Discard = append(reply.Discard, stray)
@@ -189,8 +195,10 @@ func (m *member) permit(ctx context.Context, _ region.NodeID, atLeast *tso.Times
 }
 
 func (m *member) health(r *reign, n region.NodeID) placement.Health {
-	switch ready, _ := r.ready.Load(n); {
-	case m.Alive(n) && ready == true:
+	r.hearing.Lock()
+	defer r.hearing.Unlock()
+	switch last, reported := r.heard[n]; {
+	case m.Alive(n) && reported && !last.Retiring:
 		return placement.Up
 	case !m.Alive(n) && m.peers.silence(n) > m.cfg.ReplaceAfter:
 		return placement.Dead
@@ -203,8 +211,11 @@ const orderTicks = 20
 
 // drive gives the next round of orders, if this node leads placement.
 func (m *member) drive() {
+	// Only once its tenure has ended: a second state in one tenure would be a second oracle.
+	if r := m.driver.current.Load(); r != nil && r.tenure.Lost() {
+		m.driver.current.CompareAndSwap(r, nil)
+	}
 	if m.host.Serving(region.Placement) == nil {
-		m.driver.current.Store(nil)
 		return
 	}
 	var steps []placement.Step

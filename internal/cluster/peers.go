@@ -46,15 +46,16 @@ type link struct {
 
 	// heard is when the node last pinged, on the member's clock, or zero.
 	heard atomic.Int64
-	boot  atomic.Uint64
+	// returns counts the times that it has come back, however briefly it was away.
+	returns atomic.Uint64
 	// hungUp says that its stream has ended since, as it does at once when a process dies.
 	hungUp atomic.Bool
 	// placementTerm is the term in which it says that it leads placement, or zero.
 	placementTerm atomic.Uint64
 	// known is how the host was last told that the node is. It is the pinger's.
 	known struct {
-		alive bool
-		boot  uint64
+		alive   bool
+		returns uint64
 	}
 }
 
@@ -235,7 +236,7 @@ func (p *peers) receive(from caller, stream grpc.ServerStream) error {
 	}
 	l.conn.ResetConnectBackoff()
 	defer l.hungUp.Store(true)
-	for l == p.link(from.Node) {
+	for first := true; l == p.link(from.Node); {
 		var packet wrapperspb.BytesValue
 		if err := stream.RecvMsg(&packet); err != nil {
 			return err
@@ -243,9 +244,12 @@ func (p *peers) receive(from caller, stream grpc.ServerStream) error {
 		switch b := packet.Value; {
 		case len(b) == 9 && b[8] == packetPing:
 			l.placementTerm.Store(binary.BigEndian.Uint64(b))
-			l.boot.Store(from.Boot)
+			returned := first || !p.alive(l)
 			l.heard.Store(int64(p.m.clock()))
-			l.hungUp.Store(false)
+			if l.hungUp.Store(false); returned {
+				l.returns.Add(1)
+			}
+			first = false
 		case len(b) > 0 && b[len(b)-1] == packetRaft:
 			if err := p.m.host.Receive(from.Node, b[:len(b)-1]); err != nil {
 				return err
@@ -275,16 +279,16 @@ func (p *peers) watch() {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
 	for n, l := range p.links {
-		alive, boot := p.alive(l), l.boot.Load()
-		if alive == l.known.alive && boot == l.known.boot {
+		returns, alive := l.returns.Load(), p.alive(l)
+		if alive == l.known.alive && returns == l.known.returns {
 			continue
 		}
 		if alive {
 			p.m.log.Info("node is up", "node", n, "address", l.address)
-		} else {
+		} else if l.known.alive {
 			p.m.log.Warn("node is down", "node", n, "address", l.address)
 		}
-		l.known.alive, l.known.boot = alive, boot
+		l.known.alive, l.known.returns = alive, returns
 		p.m.host.NodeChanged(n)
 	}
 }

@@ -32,14 +32,20 @@ type reporter struct {
 
 // A report is also a node's sign that it is ready for work.
 type report struct {
+	reportMark
 	Address string
 	// Term is that of the placement leader that has had all earlier reports.
-	Term     uint64
-	Regions  []region.Status `json:",omitempty"`
-	Strays   []replica.Stray `json:",omitempty"`
-	Retiring bool            `json:",omitempty"`
+	Term    uint64
+	Regions []region.Status `json:",omitempty"`
+	Strays  []replica.Stray `json:",omitempty"`
 	// Retention, unless zero, is what this node was told to store.
 	Retention time.Duration `json:",omitempty"`
+}
+
+// A reportMark is what placement remembers of a node's latest report.
+type reportMark struct {
+	Boot, Serial uint64
+	Retiring     bool `json:",omitempty"`
 }
 
 type reportReply struct {
@@ -73,6 +79,9 @@ func (r *reporter) note(statuses ...region.Status) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, s := range statuses {
+		if s.Leader == 0 && r.led[s.ID] == nil {
+			continue
+		}
 		if r.unsent[s.ID] = s; s.Leader != 0 {
 			r.led[s.ID] = &s
 		} else {
@@ -170,7 +179,7 @@ func (r *reporter) send(to region.NodeID, req *report) (delivered bool) {
 	sent, waiting := r.unsent, r.waiting
 	r.unsent, r.waiting = map[region.ID]region.Status{}, nil
 	r.mu.Unlock()
-	req.Regions, req.Retiring = slices.Collect(maps.Values(sent)), m.retiring.Load()
+	req.Regions, req.reportMark = slices.Collect(maps.Values(sent)), reportMark{m.peers.self.Boot, req.Serial + 1, m.retiring.Load()}
 	ctx, cancel := context.WithTimeout(m.stopped, m.ticks(reportTicks)+time.Duration(len(sent))*time.Millisecond)
 	defer cancel()
 	reply, err := callReport.on(ctx, m, to, *req)

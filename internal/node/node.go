@@ -85,12 +85,6 @@ func TxnLimits(limit int64) txn.Limits {
 	return txn.Limits{Buffer: buffer, Reads: buffer, Pinned: max(4*buffer, 32<<20)}
 }
 
-// MemberRecord names the member record that says which cluster a directory belongs to.
-const MemberRecord = "member"
-
-// ErrMember refuses to open one node of a cluster by itself.
-var ErrMember = errors.New("the directory is one node of a cluster, and its data alone may be incomplete or out of date")
-
 // OpenEngine opens or creates a node's directory.
 func OpenEngine(cfg Config) (*engine.Engine, error) {
 	return engine.Open(engine.Config{
@@ -100,6 +94,9 @@ func OpenEngine(cfg Config) (*engine.Engine, error) {
 
 // Open opens or creates the lone node in a directory.
 func Open(cfg Config) (*Node, error) {
+	if cfg.marked() {
+		return nil, ErrMember
+	}
 	e, err := OpenEngine(cfg)
 	if err != nil {
 		return nil, err
@@ -123,20 +120,6 @@ func Start(e *engine.Engine, cfg Config) (*Node, error) {
 	}
 	if err == nil {
 		err = n.start(&n.cfg)
-	}
-	if err != nil {
-		return nil, errors.Join(err, e.Close())
-	}
-	return n, nil
-}
-
-// StartMember is Start for a node of a cluster, which has no oracle of its own.
-func StartMember(e *engine.Engine, cfg Config, now func(context.Context) (tso.Timestamp, error)) (n *Node, err error) {
-	n = newNode(e, cfg)
-	n.Now = now
-	if n.Holds, err = gc.LoadHolds(e.MemberRecords(), 0, func() (tso.Timestamp, error) { return tso.At(n.cfg.Clock()), nil }); err == nil {
-		n.Holds.Follow(gc.Horizon{})
-		err = n.openStore()
 	}
 	if err != nil {
 		return nil, errors.Join(err, e.Close())
@@ -188,9 +171,6 @@ func (n *Node) openStore() (err error) {
 func (n *Node) StartGC(resolve func(context.Context, tso.Timestamp) error) {
 	n.startGC(gc.Config{Resolve: resolve})
 }
-
-// StartMemberGC is StartGC for a node of a cluster.
-func (n *Node) StartMemberGC(cluster gc.Cluster) { n.startGC(gc.Config{Cluster: cluster}) }
 
 func (n *Node) startGC(cfg gc.Config) {
 	cfg.Engine, cfg.Store, cfg.Holds = n.Engine, n.Store, n.Holds

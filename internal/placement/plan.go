@@ -36,7 +36,7 @@ type Step struct {
 // memory: each step is worked out from the map alone, so a new leader of placement
 // finishes what the last began.
 func (m *Map) Plan(health func(region.NodeID) Health) (steps []Step) {
-	p := planner{Map: m, health: map[region.NodeID]Health{}, loads: m.Loads(), want: m.wanted(), calm: true}
+	p := planner{Map: m, health: map[region.NodeID]Health{}, parting: map[region.ID]region.Peer{}, loads: m.Loads(), want: m.wanted(), calm: true}
 	for _, n := range m.nodes {
 		p.health[n.ID] = health(n.ID)
 	}
@@ -44,7 +44,8 @@ func (m *Map) Plan(health func(region.NodeID) Health) (steps []Step) {
 		p.learners += len(r.Peers) - r.Voters(anyPeer)
 		p.calm = p.calm && p.up(r.LeaderNode())
 		if len(r.Peers) > p.want {
-			p.shift(r, p.surplus(r).Node, Load{Replicas: -1})
+			p.parting[r.ID] = p.surplus(r)
+			p.shift(r, p.parting[r.ID].Node, Load{Replicas: -1})
 		}
 	}
 	ordered := map[region.ID]bool{}
@@ -68,7 +69,9 @@ type planner struct {
 	*Map
 	health map[region.NodeID]Health
 	// loads are as they will be once the changes under way are done.
-	loads    map[region.NodeID]Load
+	loads map[region.NodeID]Load
+	// parting has, for each region with a replica too many, the one that is to go.
+	parting  map[region.ID]region.Peer
 	want     int
 	learners int
 	// calm says that every region has a leader, so that the loads can be trusted.
@@ -146,7 +149,7 @@ func (p *planner) repair(r *region.Status) (*region.Status, region.Order) {
 	case r.Voters(p.stays) < p.want || len(r.Peers) == p.want:
 		return nothing()
 	}
-	surplus := p.surplus(r)
+	surplus := p.parting[r.ID]
 	if surplus.ID == r.Leader {
 		return p.handOver(r, p.heir(r))
 	}

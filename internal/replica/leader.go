@@ -73,6 +73,7 @@ func (g *group) forgetLocks() {
 	if g.ledTerm != 0 {
 		g.ledTerm = 0
 		g.host.store.ForgetLocks(g.Region.Span)
+		g.host.cfg.Report(region.Status{Descriptor: g.Region}) // for the part of a split that it meant to lead
 	}
 }
 

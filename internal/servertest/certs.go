@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/perkv/perkv/internal/cluster"
 	"github.com/perkv/perkv/internal/server"
 	"github.com/perkv/perkv/internal/wire"
 )
@@ -24,6 +25,8 @@ type Certs struct {
 	CAFile, CertFile, KeyFile string
 	// Server and Client are the settings that those files give each end.
 	Server, Client *tls.Config
+	// Node is Server with another certificate, which may join a cluster.
+	Node *tls.Config
 }
 
 // NewCerts makes a new CA, so the results of two calls do not trust each other.
@@ -66,6 +69,10 @@ func NewCerts(t testing.TB) Certs {
 	c.KeyFile = write("key.pem", "PRIVATE KEY", der, err)
 
 	c.Server, err = server.MutualTLS(c.CAFile, c.CertFile, c.KeyFile)
+	check(err)
+	leaf.Subject.OrganizationalUnit = []string{cluster.NodeUnit}
+	der, err = x509.CreateCertificate(rand.Reader, leaf, ca, key.Public(), caKey)
+	c.Node, err = server.MutualTLS(c.CAFile, write("node.pem", "CERTIFICATE", der, err), c.KeyFile)
 	check(err)
 	c.Client, err = wire.LoadTLS(c.CAFile, c.CertFile, c.KeyFile)
 	check(err)

@@ -2,12 +2,9 @@ package servertest
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -17,7 +14,6 @@ import (
 
 	"github.com/perkv/perkv/internal/backend"
 	"github.com/perkv/perkv/internal/server"
-	"github.com/perkv/perkv/internal/wire"
 )
 
 // Patience turns a hang into a failure. No passing test waits for it.
@@ -145,9 +141,10 @@ func (c *Cluster) AwaitStatus(what string, accept func(backend.Status) bool) (st
 	c.t.Helper()
 	turn := 0
 	Await(c.t, what, func() (err error) {
-		addrs := c.Addrs()
-		turn++
-		if status, err = statusAt(c.t.Context(), addrs[turn%len(addrs)]); err == nil && !accept(status) {
+		for turn++; !c.Nodes[turn%len(c.Nodes)].Running(); {
+			turn++
+		}
+		if status, err = c.Nodes[turn%len(c.Nodes)].StatusOver(nil); err == nil && !accept(status) {
 			return fmt.Errorf("%d regions with at least %d replicas, on %+v", status.Regions, status.MinReplicas, status.Nodes)
 		}
 		return err
@@ -159,21 +156,4 @@ func (c *Cluster) AwaitStatus(what string, accept func(backend.Status) bool) (st
 func (c *Cluster) AwaitReplicas(n int) backend.Status {
 	c.t.Helper()
 	return c.AwaitStatus(fmt.Sprint(n, " replicas"), func(s backend.Status) bool { return s.MinReplicas >= n })
-}
-
-func statusAt(ctx context.Context, address string) (status backend.Status, _ error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+address+wire.AdminPath+wire.AdminStatus, strings.NewReader("{}"))
-	if err != nil {
-		return status, err
-	}
-	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
-	if err != nil {
-		return status, err
-	}
-	defer resp.Body.Close()
-	err = wire.ReadAdminReplies(ctx, wire.AdminStatus, resp, func(r *wire.AdminReply) bool {
-		status = *cmp.Or(r.Status, &status)
-		return true
-	})
-	return status, err
 }

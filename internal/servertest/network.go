@@ -1,6 +1,7 @@
 package servertest
 
 import (
+	"bytes"
 	"context"
 	"math/rand/v2"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
 // A Network lies between the nodes of a cluster. Clients reach every node regardless.
@@ -19,6 +21,7 @@ type Network struct {
 	rng     *rand.Rand
 	weather Weather
 	cut     map[[2]string]bool
+	deaf    string
 }
 
 // Weather is how badly a network treats each message.
@@ -51,11 +54,25 @@ func (n *Network) Isolate(address string) {
 	n.Cut(anywhere, address)
 }
 
+// DropRaft loses the Raft messages to one address, while its pings and calls go on.
+func (n *Network) DropRaft(to string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.deaf = to
+}
+
+func (n *Network) isDeaf(to string) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.deaf == to
+}
+
 // Heal undoes every cut.
 func (n *Network) Heal() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	clear(n.cut)
+	n.deaf = ""
 }
 
 func (n *Network) rejoin(address string) {
@@ -104,14 +121,19 @@ func (n *Network) options(from func() string) []grpc.DialOption {
 		if err != nil {
 			return nil, err
 		}
-		return &lossyStream{ClientStream: s, fate: func() []time.Duration { return n.fate(from(), target(cc)) }}, nil
+		return &lossyStream{ClientStream: s, fate: func(m any) []time.Duration {
+			if packet, _ := m.(*wrapperspb.BytesValue); n.isDeaf(target(cc)) && !bytes.HasSuffix(packet.GetValue(), []byte("p")) {
+				return nil
+			}
+			return n.fate(from(), target(cc))
+		}}, nil
 	}
 	return []grpc.DialOption{grpc.WithUnaryInterceptor(call), grpc.WithStreamInterceptor(stream)}
 }
 
 type lossyStream struct {
 	grpc.ClientStream
-	fate func() []time.Duration
+	fate func(message any) []time.Duration
 
 	mu  sync.Mutex
 	err error
@@ -125,7 +147,7 @@ func (s *lossyStream) SendMsg(m any) error {
 			s.err = s.ClientStream.SendMsg(m)
 		}
 	}
-	for _, delay := range s.fate() {
+	for _, delay := range s.fate(m) {
 		if delay == 0 {
 			send()
 		} else {
