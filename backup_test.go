@@ -20,6 +20,8 @@ import (
 
 	"github.com/perkv/perkv"
 	"github.com/perkv/perkv/internal/node"
+	"github.com/perkv/perkv/internal/server"
+	"github.com/perkv/perkv/internal/servertest"
 )
 
 func backUp(t *testing.T, db *perkv.DB, opts *perkv.BackupOptions) ([]byte, perkv.BackupInfo) {
@@ -99,9 +101,19 @@ func (api) TestBackupLeavesMemoryToHotData(t *testing.T) {
 	wantEqual(t, db.Stats().HotRangeBytes > 0, true)
 }
 
-func (api) TestBackupDuringTransfers(t *testing.T) {
+func (api) TestBackupDuringTransfers(t *testing.T) { backUpDuringTransfers(t, openDB(t)) }
+
+func TestBackupOfCluster(t *testing.T) {
+	cluster := servertest.StartCluster(t, 3, *seed, server.Config{})
+	cluster.Nodes[0].SplitAt("f", "k", "p")
+	db := cluster.Nodes[1].Dial(nil)
+	backUpDuringTransfers(t, db)
+	wantEqual(t, fmt.Sprintf("%q", checkAll(t, db).Problems), "[]")
+}
+
+// backUpDuringTransfers requires that a chain of backups restores to the right total at each link.
+func backUpDuringTransfers(t *testing.T, db *perkv.DB) {
 	const accounts = 20
-	db := openDB(t)
 	var stop atomic.Bool
 	transfer := func(tx *perkv.Txn) error {
 		for _, amount := range []int{-7, 7} {
@@ -138,9 +150,9 @@ func (api) TestBackupDuringTransfers(t *testing.T) {
 			continue
 		}
 		chain, last = append(chain, file), info
-		restored := openDir(t, "", &perkv.Options{InMemory: true, MemoryLimit: smallMemory})
-		noErr(t, errOf(restored.Restore(t.Context(), readersOf(chain...)...)))
-		tx, total := beginTxn(t, restored), 0
+		dir := t.TempDir()
+		noErr(t, errOf(perkv.RestoreDir(t.Context(), dir, readersOf(chain...)...)))
+		tx, total := beginTxn(t, openDir(t, dir, &perkv.Options{ReadOnly: true})), 0
 		for pair, err := range tx.Scan(perkv.Range{}) {
 			noErr(t, err)
 			balance, err := strconv.Atoi(string(pair.Value))

@@ -13,7 +13,7 @@ type CheckReport struct {
 	// Files and FileBytes count the files whose checksums were verified.
 	Files, FileBytes int64
 	// Keys counts the keys that have any record, and the others the entries of
-	// the lock, write and default families.
+	// the lock, write and default families. In a cluster every replica counts.
 	Keys, Locks, Writes, Values int64
 	Problems                    []Problem
 }
@@ -22,7 +22,8 @@ type CheckReport struct {
 type Problem struct {
 	// Node is the address of the server that has it, or empty in a directory.
 	Node string
-	// File names a damaged file. If it is empty, the damage is to the records of Key.
+	// File names a damaged file, or Key a key with damaged records. A problem with
+	// neither is about more than one key, as when a node is down.
 	File string
 	Key  []byte
 	What string

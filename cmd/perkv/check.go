@@ -34,8 +34,9 @@ blocks no writer.`,
 		err = db.read(cmd.Context(), func(opened *perkv.DB) error {
 			return withProgress(cmd.ErrOrStderr(), func() string { return "Checked " + total.String() }, func(p *progress) error {
 				for report, err := range opened.Check(cmd.Context(), scan.Range()) {
-					if total.add(report); err == nil && len(report.Problems) > 0 {
-						err = p.aside(func() error { return printProblems(stdout, report.Problems, *asJSON) })
+					total.add(report)
+					for i := 0; i < len(report.Problems) && err == nil; i++ {
+						err = p.aside(func() error { return printProblem(stdout, report.Problems[i], *asJSON) })
 					}
 					if err != nil {
 						return err
@@ -88,25 +89,20 @@ func (t *checkTotal) json() object {
 	}
 }
 
-func printProblems(w io.Writer, problems []perkv.Problem, asJSON bool) error {
-	for _, p := range problems {
-		what, which := "key", p.Key
-		if p.File != "" {
-			what, which = "file", []byte(p.File)
-		}
-		o, where := object{"problem": p.What}.With(what, which), ""
-		if p.Node != "" {
-			o["node"], where = p.Node, " on "+text.Word([]byte(p.Node))
-		}
-		var err error
-		if asJSON {
-			err = printJSON(w, o)
-		} else {
-			_, err = fmt.Fprintf(w, "%s %s%s: %s\n", what, text.Word(which), where, text.Field([]byte(p.What)))
-		}
-		if err != nil {
-			return err
+func printProblem(w io.Writer, p perkv.Problem, asJSON bool) error {
+	o, line := object{"problem": p.What}, ""
+	for _, place := range []struct {
+		kind string
+		name []byte
+	}{{"node", []byte(p.Node)}, {"file", []byte(p.File)}, {"key", p.Key}} {
+		if len(place.name) > 0 {
+			o.With(place.kind, place.name)
+			line += place.kind + " " + text.Word(place.name) + ": "
 		}
 	}
-	return nil
+	if asJSON {
+		return printJSON(w, o)
+	}
+	_, err := fmt.Fprintln(w, line+text.Field([]byte(p.What)))
+	return err
 }

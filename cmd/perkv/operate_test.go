@@ -52,7 +52,7 @@ func TestCheck(t *testing.T) {
 	newCLI(t).fails(exitMisuse, `unknown field "error"`, exported.String(), "import", "-")
 
 	served, _ := c.serve()
-	finds(served, `key "b\x1b" on `+served.addr)
+	finds(served, "node "+served.addr+`: key "b\x1b": no lock`)
 }
 
 func TestLocks(t *testing.T) {

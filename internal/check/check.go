@@ -71,11 +71,11 @@ func (s *stretch) skipDamage(failure *readFailure, in span.Span, damaged []*engi
 	if keys, found := nearest(damaged, failure.family, in); found {
 		lost.End = keys.End
 	}
-	upTo := "on"
+	what := fmt.Sprintf("the keys from %q on", lost.Start)
 	if len(lost.End) > 0 {
-		upTo = fmt.Sprintf("up to %q", lost.End)
+		what = fmt.Sprintf("the keys from %q up to %q", lost.Start, lost.End)
 	}
-	s.Problems = append(s.Problems, Problem{Key: lost.Start, What: fmt.Sprintf("the keys from here %s cannot all be read: %v", upTo, failure.err)})
+	s.Problems = append(s.Problems, Problem{What: fmt.Sprintf("%s cannot all be read: %v", what, failure.err)})
 	return in.Beyond(lost, false)
 }
 
