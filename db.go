@@ -29,6 +29,9 @@ func newDB(client *txn.Client, b backend.Backend, readOnly bool) *DB {
 
 func init() {
 	backend.NewDB = func(client *txn.Client, b backend.Backend, readOnly bool) any { return newDB(client, b, readOnly) }
+	backend.OpenDB = func(cfg node.Config) (any, error) {
+		return open(cfg, &Options{MemoryLimit: cfg.MemoryLimit, Retention: cfg.Retention, Logger: cfg.Logger})
+	}
 }
 
 // Open opens the database in dir, and creates it if dir is missing or empty. It

@@ -10,6 +10,7 @@ import (
 	"github.com/perkv/perkv/internal/gc"
 	"github.com/perkv/perkv/internal/memengine"
 	"github.com/perkv/perkv/internal/metrics"
+	"github.com/perkv/perkv/internal/node"
 	"github.com/perkv/perkv/internal/span"
 	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
@@ -19,6 +20,9 @@ import (
 // NewDB returns a *perkv.DB. Package perkv sets it, so that package remote can
 // make one without a constructor that users could call.
 var NewDB func(client *txn.Client, b Backend, readOnly bool) any
+
+// OpenDB, set in the same way, opens a *perkv.DB with a file system and a clock of the caller's choosing.
+var OpenDB func(node.Config) (any, error)
 
 // A Backend has the methods of perkv.DB that are not about transactions.
 type Backend interface {

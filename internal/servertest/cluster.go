@@ -48,7 +48,7 @@ func StartCluster(t testing.TB, nodes int, seed uint64, cfg server.Config) *Clus
 	t.Helper()
 	cfg.Tick, cfg.Node.MemoryLimit = cmp.Or(cfg.Tick, 25*time.Millisecond), cmp.Or(cfg.Node.MemoryLimit, 32<<20)
 	c := &Cluster{t: t, cfg: cfg, rng: rand.New(rand.NewPCG(seed, 1))}
-	c.Network = &Network{rng: rand.New(rand.NewPCG(seed, 2)), cut: map[[2]string]bool{}}
+	c.Network = NewNetwork(seed)
 	// Before the nodes' own cleanups: cut off, they have nobody to hand over to.
 	defer t.Cleanup(func() {
 		for _, n := range c.Nodes {
@@ -69,7 +69,7 @@ func (c *Cluster) Add() *Node {
 	cfg := c.cfg
 	var address atomic.Value
 	address.Store("")
-	cfg.Dial = c.Network.options(func() string { return address.Load().(string) }) //nolint:errcheck // it holds nothing else
+	cfg.Dial = c.Network.Options(func() string { return address.Load().(string) }) //nolint:errcheck // it holds nothing else
 	cfg.Join, cfg.Node.Dir, cfg.Node.FS = c.Addrs(), "data", n.powered()
 	cfg.Node.Clock = func() time.Time { return time.Now().Add(time.Duration(n.Skew.Load())) }
 	if cfg.Node.Logger != nil {

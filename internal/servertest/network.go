@@ -32,6 +32,11 @@ type Weather struct {
 	Delay time.Duration
 }
 
+// NewNetwork returns one that delivers everything.
+func NewNetwork(seed uint64) *Network {
+	return &Network{rng: rand.New(rand.NewPCG(seed, 2)), cut: map[[2]string]bool{}}
+}
+
 // SetWeather changes the weather.
 func (n *Network) SetWeather(w Weather) {
 	n.mu.Lock()
@@ -102,8 +107,8 @@ func (n *Network) fate(from, to string) (delays []time.Duration) {
 
 var errLost = status.Error(codes.Unavailable, "lost by the test's network")
 
-// options puts the network into the connections of the node whose address from returns.
-func (n *Network) options(from func() string) []grpc.DialOption {
+// Options puts the network into the connections of the node whose address from returns.
+func (n *Network) Options(from func() string) []grpc.DialOption {
 	target := func(cc *grpc.ClientConn) string { return strings.TrimPrefix(cc.Target(), "passthrough:///") }
 	call := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		err := errLost
