@@ -33,6 +33,7 @@ var (
 	keysFlag    = flag.Int("keys", 100_000, "keys to load")
 	dirFlag     = flag.String("dir", "", "where to put the data (default: the temporary directory)")
 	perkvFlag   = flag.String("perkv", "", "the perkv `binary` (default: build it)")
+	drillFlag   = flag.String("drill", "", "instead, put a cluster through a drill: failover, growth or idle")
 	profileFlag = flag.String("cpuprofile", "", "write a CPU profile of the clients to this `file`")
 )
 
@@ -49,7 +50,12 @@ func main() {
 		flag.Usage()
 		os.Exit(2)
 	}
-	if err := run(os.Stdout, filter, names); err != nil {
+	if *drillFlag != "" {
+		err = runDrill(os.Stdout, *drillFlag)
+	} else {
+		err = run(os.Stdout, filter, names)
+	}
+	if err != nil {
 		log.Fatal(err)
 	}
 }

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os/exec"
@@ -36,45 +35,11 @@ func buildPerkv(dir string) (string, error) {
 
 // startPerkv also cuts the accounts into two regions.
 func startPerkv(ctx context.Context, c *cluster, dir string) error {
-	binary, err := buildPerkv(dir)
+	f, err := newFleet(c, dir, *nodesFlag)
 	if err != nil {
 		return err
 	}
-	if c.addrs, err = freeAddrs(*nodesFlag); err != nil {
-		return err
-	}
-	awaitReplicas := func(want int) error {
-		return c.await(func() error {
-			var status struct {
-				MinReplicas int `json:"min_replicas"`
-			}
-			output, err := exec.Command(binary, "status", "--addr", c.addrs[0], "--json").Output()
-			if err = errors.Join(err, json.Unmarshal(output, &status)); err == nil && status.MinReplicas < want {
-				err = fmt.Errorf("min_replicas is %d, not %d", status.MinReplicas, want)
-			}
-			return err
-		})
-	}
-	for i, addr := range c.addrs {
-		own := filepath.Join(dir, fmt.Sprint("perkv", i))
-		node := exec.Command(binary, "serve", "--dir", own, "--listen", addr)
-		if i > 0 {
-			node.Args = append(node.Args, "--join", c.addrs[0])
-		}
-		if err = c.start(node, own); err == nil && i == 0 {
-			err = awaitReplicas(1)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if err := awaitReplicas(*nodesFlag); err != nil {
-		return err
-	}
-	if err := split(ctx, c.addrs, key(half())); err != nil {
-		return err
-	}
-	return awaitReplicas(*nodesFlag)
+	return splitEvenly(ctx, f, 2)
 }
 
 type remoteClient struct {

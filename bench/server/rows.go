@@ -54,11 +54,17 @@ func half() int { return *keysFlag / 2 }
 
 // newAccount returns a balance of zero, and filling that does not compress.
 func newAccount() []byte {
-	value := make([]byte, 8, valueSize+8)
-	for len(value) < valueSize {
+	value := noise(valueSize)
+	clear(value[:8])
+	return value
+}
+
+func noise(size int) []byte {
+	value := make([]byte, 0, size+8)
+	for len(value) < size {
 		value = binary.LittleEndian.AppendUint64(value, rand.Uint64())
 	}
-	return value[:valueSize]
+	return value[:size]
 }
 
 func balance(value []byte) int64 { return int64(binary.LittleEndian.Uint64(value)) }

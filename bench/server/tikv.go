@@ -28,12 +28,12 @@ func dialTiKV(ctx context.Context, addrs []string) (client, error) {
 	return tikvClient{c, ctx}, err
 }
 
-func split(ctx context.Context, addrs []string, at []byte) error {
+func split(ctx context.Context, addrs []string, at ...[]byte) error {
 	c, err := newTiKVClient(addrs)
 	if err != nil {
 		return err
 	}
-	_, err = c.SplitRegions(ctx, [][]byte{at}, false, nil)
+	_, err = c.SplitRegions(ctx, at, false, nil)
 	return errors.Join(err, c.Close())
 }
 
