@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"runtime"
 	"sync"
 	"time"
 
@@ -88,9 +89,9 @@ func (b *batchStream) occupy(slots chan struct{}) bool {
 }
 
 func (b *batchStream) start(batch *tikvpb.BatchCommandsRequest) error {
-	var gets []int
+	gets := make([]int, 0, 32)
 	for i, req := range batch.Requests {
-		if get := req.GetGet(); get != nil && b.prompt(get) {
+		if b.prompt(req) {
 			gets = append(gets, i)
 			continue
 		}
@@ -110,7 +111,7 @@ func (b *batchStream) start(batch *tikvpb.BatchCommandsRequest) error {
 				b.largeRequests.Release(size)
 			}
 			b.queue(id, resp)
-			b.send()
+			b.send(len(b.slots) > 1)
 		})
 	}
 	for _, i := range gets {
@@ -118,13 +119,24 @@ func (b *batchStream) start(batch *tikvpb.BatchCommandsRequest) error {
 			b.queue(batch.RequestIds[i], b.dispatch(b.ctx, batch.Requests[i]))
 		}
 	}
-	b.send()
+	b.send(false)
 	return b.ctx.Err()
 }
 
-// prompt reports whether a get will wait for no other node. It then takes less than handing it over would.
-func (k *kv) prompt(get *pb.GetRequest) bool {
-	return k.cluster.Prompt(region.ID(get.Context.GetRegionId()), tso.Timestamp(exceptLatest(get.Version)))
+// prompt reports whether a request is a get of a few keys that will wait for no
+// other node. It then takes less than handing it over would.
+func (k *kv) prompt(req *batchRequest) bool {
+	const fewKeys = 4
+	var get interface {
+		GetContext() *pb.Context
+		GetVersion() uint64
+	}
+	if one, some := req.GetGet(), req.GetBatchGet(); one != nil {
+		get = one
+	} else if some != nil && len(some.Keys) <= fewKeys {
+		get = some
+	}
+	return get != nil && k.cluster.Prompt(region.ID(get.GetContext().GetRegionId()), tso.Timestamp(exceptLatest(get.GetVersion())))
 }
 
 // readsInBulk leaves out locks, which a few long waits would otherwise hold up.
@@ -189,13 +201,21 @@ func (b *batchStream) take() (replies tikvpb.BatchCommandsResponse, size int64) 
 	return replies, size
 }
 
-// send sends the queued replies, unless someone else is at it and will.
-func (b *batchStream) send() {
+// send sends the queued replies, unless someone else is at it and will. To gather
+// is to first let the requests that are ready, such as those of one sync, add theirs.
+func (b *batchStream) send(gather bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !b.sending {
-		b.sendLocked()
+	if b.sending {
+		return
 	}
+	if gather {
+		b.sending = true
+		b.mu.Unlock()
+		runtime.Gosched()
+		b.mu.Lock()
+	}
+	b.sendLocked()
 }
 
 func (b *batchStream) sendLocked() {

@@ -31,9 +31,9 @@ func (protoCodec) Marshal(v any) (mem.BufferSlice, error) {
 		_, err := m.MarshalToSizedBuffer(b)
 		return mem.BufferSlice{mem.SliceBuffer(b)}, err
 	}
-	b := mem.DefaultBufferPool().Get(size)
+	b := buffers.Get(size)
 	_, err := m.MarshalToSizedBuffer(*b)
-	return mem.BufferSlice{mem.NewBuffer(b, mem.DefaultBufferPool())}, err
+	return mem.BufferSlice{mem.NewBuffer(b, &buffers)}, err
 }
 
 func (protoCodec) Unmarshal(data mem.BufferSlice, v any) error {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/pingcap/kvproto/pkg/errorpb"
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
@@ -131,6 +132,9 @@ func (k *kv) KvBufferBatchGet(ctx context.Context, req *pb.BufferBatchGetRequest
 	return resp, err
 }
 
+// rowBuffers holds the slices that scans are read into, on their way to becoming pairs.
+var rowBuffers = sync.Pool{New: func() any { return new([256]mvcc.Row) }}
+
 func (k *kv) KvScan(ctx context.Context, req *pb.ScanRequest) (*pb.ScanResponse, error) {
 	scan := &mvcc.ScanRequest{
 		Span: span.Span{Start: req.StartKey, End: req.EndKey}, Reverse: req.Reverse, KeysOnly: req.KeyOnly,
@@ -140,6 +144,12 @@ func (k *kv) KvScan(ctx context.Context, req *pb.ScanRequest) (*pb.ScanResponse,
 		scan.Span = span.Span{Start: req.EndKey, End: req.StartKey}
 	}
 	var page mvcc.Page
+	buffer, _ := rowBuffers.Get().(*[256]mvcc.Row)
+	defer func() {
+		clear(buffer[:min(scan.Limit, len(buffer))])
+		rowBuffers.Put(buffer)
+	}()
+	scan.Into = buffer[:0]
 	err := k.snapshot(ctx, req.Context, req.Version, nil, func(in *region.Descriptor, r mvcc.Read) (err error) {
 		if scan.Span, err = clip(in, scan.Span, req.Reverse); err != nil {
 			return err

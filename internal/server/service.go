@@ -78,6 +78,7 @@ func (s *service) registerGRPC() {
 	s.grpc = grpc.NewServer(
 		grpc.UnknownServiceHandler(placementDriver.newerCalls),
 		grpc.ForceServerCodecV2(protoCodec{}),
+		grpc.WriteBufferSize(128<<10), grpc.SharedWriteBuffer(true),
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.InitialWindowSize(4<<20), grpc.InitialConnWindowSize(8<<20),

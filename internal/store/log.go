@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"runtime"
 	"sync"
 
 	"github.com/perkv/perkv/internal/codec"
@@ -130,6 +131,12 @@ func (l *localLog) take(spent []*Proposal) []*Proposal {
 	defer l.mu.Unlock()
 	for len(l.queue) == 0 && !l.closed {
 		l.arrived.Wait()
+	}
+	if len(spent)+len(l.queue) > 2 {
+		// There are several writers, and those that are ready to run may as well share the sync.
+		l.mu.Unlock()
+		runtime.Gosched()
+		l.mu.Lock()
 	}
 	taken := l.queue
 	l.queue = spent[:0]

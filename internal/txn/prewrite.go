@@ -16,9 +16,11 @@ type prewriter struct {
 	*holdings
 	// gated says that the transaction holds the gate, and so must not lose.
 	gated bool
+	// managed says that after a conflict it will run again, and queue for the locks.
+	managed bool
 }
 
-func (t *Txn) prewriter() prewriter { return prewriter{t.holdings(), t.w.rerun.gated()} }
+func (t *Txn) prewriter() prewriter { return prewriter{t.holdings(), t.w.rerun.gated(), t.managed} }
 
 // send prewrites one batch.
 func (p prewriter) send(ctx context.Context, req mvcc.PrewriteRequest, batch []mvcc.Mutation) (mvcc.PrewriteResult, error) {
@@ -40,6 +42,10 @@ func (p prewriter) send(ctx context.Context, req mvcc.PrewriteRequest, batch []m
 func (p prewriter) clear(ctx context.Context, locks []mvcc.KeyLock, wait *backoff) error {
 	if p.client.local != nil {
 		return p.clearLocal(ctx, locks[0])
+	}
+	// Asking after a holder that is as good as certainly alive would only put that off.
+	if first := &locks[0].Entry.Holders[0]; p.managed && first.Kind == codec.KindPessimistic && !first.Expired(p.startTS) {
+		return lockConflict(locks[0].Key, first, p.startTS)
 	}
 	live, err := p.client.resolve(ctx, locks, 0)
 	if err != nil || len(live) == 0 {

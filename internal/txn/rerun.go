@@ -29,6 +29,9 @@ type rerun struct {
 	locksWrites bool
 	gate        []span.Span
 	raised      bool // it has its turn at the gate
+	// updated has the locked keys that the last run both read and wrote. Over the wire
+	// their values come with the locks, which are then held for a round trip less.
+	updated map[string]bool
 	// contested lists the keys that earlier runs lost on. The wire has no gate, so
 	// there they are locked even if they lie in a scan or a large transaction.
 	contested []string
@@ -76,6 +79,12 @@ func (t *Txn) planRerun() *rerun {
 	}
 	if t.client.local == nil {
 		next.lockContested(w.lost)
+		next.updated = map[string]bool{}
+		for _, m := range writes {
+			if next.locksWrites && m.Op == mvcc.OpPut && w.reads.covers(m.Key) {
+				next.updated[string(m.Key)] = true
+			}
+		}
 	}
 	// A large transaction that died early has not shown where it would go on to write.
 	if next.gate = span.Merge(next.gate); next.attempt > gateAllAfter || next.attempt > 1 && !next.locksWrites {
@@ -110,7 +119,13 @@ func (r *rerun) begin(ctx context.Context, c *Client, t *Txn, opts Options) erro
 	}
 	t.w.rerun = r
 	for _, key := range slices.Sorted(maps.Keys(r.locks)) {
-		if _, err := t.lock([]byte(key), lockMode{shared: r.locks[key]}); err != nil {
+		var err error
+		if r.updated[key] {
+			_, err = t.lockingRead([]byte(key), false)
+		} else {
+			_, err = t.lock([]byte(key), lockMode{shared: r.locks[key]})
+		}
+		if err != nil {
 			return err
 		}
 	}
