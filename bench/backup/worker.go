@@ -5,6 +5,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -45,11 +46,11 @@ const batch = 1000
 // makers return a value of a given size.
 var makers = map[string]func(r *rand.Rand, size int) []byte{
 	"noise": func(r *rand.Rand, size int) []byte {
-		value := make([]byte, size)
-		for i := range value {
-			value[i] = byte(r.Uint32())
+		value := make([]byte, 0, size+8)
+		for len(value) < size {
+			value = binary.LittleEndian.AppendUint64(value, r.Uint64())
 		}
-		return value
+		return value[:size]
 	},
 	"text": func(r *rand.Rand, size int) (value []byte) {
 		fields := [...]string{"id", "owner", "created", "balance", "quantity", "warehouse", "discount", "updated"}

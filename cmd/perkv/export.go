@@ -1,10 +1,8 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"sync"
 
 	"github.com/spf13/cobra"
 
@@ -67,66 +65,4 @@ func exportPairs(w io.Writer, tx *perkv.Txn, r perkv.Range) (keys int64, _ error
 		keys++
 	}
 	return keys, nil
-}
-
-func importCommand(db *database) *cobra.Command {
-	return &cobra.Command{
-		Use:   "import FILE",
-		Short: "Set keys from JSON Lines, all or none",
-		Long: `Set the keys in a file, in one transaction whatever its size, and create the
-database if there is none. Other keys stay. Of two lines with one key the later
-wins. A bad line is named, and nothing is written. A FILE of - is stdin.
-
-` + aboutLines,
-		Example: `  perkv import all.jsonl
-  perkv export --dir old | perkv import - --addr 127.0.0.1:2379`,
-		Args: files(1, 1),
-		RunE: func(cmd *cobra.Command, names []string) error {
-			var pairs int64
-			err := readFiles(cmd, "Importing", names, func(files []io.Reader, _ *progress) (err error) {
-				pairs, err = importPairs(cmd, db, files[0])
-				return err
-			})
-			if _, bad := errors.AsType[*jsonl.LineError](err); bad {
-				return misuse(fmt.Errorf("%s: %w\nNothing was imported", fileName(names[0]), err))
-			} else if errors.Is(err, perkv.ErrConflict) {
-				return advised{err, "Nothing was imported. Try again when nothing else is writing those keys."}
-			} else if err == nil {
-				fmt.Fprintf(cmd.ErrOrStderr(), "Imported %s.\n", count(pairs, "pair"))
-			}
-			return err
-		},
-	}
-}
-
-// importPairs does not use Update, since the input cannot be read twice. It opens
-// the database only once there is something to write, so that the wrong file
-// creates none.
-func importPairs(cmd *cobra.Command, db *database, in io.Reader) (pairs int64, err error) {
-	var opened *perkv.DB
-	var tx *perkv.Txn
-	begin := sync.OnceValue(func() (err error) {
-		if opened, err = db.open(cmd.Context(), perkv.Options{MemoryLimit: bulkMemory}); err == nil {
-			tx, err = opened.Begin(cmd.Context())
-		}
-		return err
-	})
-	pairs, err = jsonl.Read(in, func(key, value []byte) error {
-		if err := begin(); err != nil {
-			return err
-		}
-		return tx.Put(key, value)
-	})
-	if err == nil {
-		if err = begin(); err == nil {
-			err = tx.Commit()
-		}
-	}
-	if tx != nil {
-		err = errors.Join(err, tx.Rollback())
-	}
-	if opened != nil {
-		err = errors.Join(err, opened.Close())
-	}
-	return pairs, err
 }

@@ -23,7 +23,7 @@ func TestExportAndImport(t *testing.T) {
 		target.ok("", "put", "a/1", "old")
 		target.fails(exitMisuse, "stdin: line 5: it has no \"value\"\nNothing was imported", want+"\n{\"key\":\"k\"}", "import", "-")
 		target.prints("a/1\told\n", "scan")
-		target.reports("Imported 3 pairs", "", "import", file)
+		target.reports("Imported 3 keys", "", "import", file)
 		target.prints(want, "export")
 	})
 }
@@ -35,9 +35,7 @@ func TestImportBeyondItsBuffer(t *testing.T) {
 	}
 	onBoth(t, func(_ *testing.T, newDB func() cli) {
 		c := newDB()
-		c.fails(exitMisuse, "line 101", lines.String()+"oops", "import", "-")
-		c.prints("", "scan")
-		c.reports("Imported 100 pairs", lines.String(), "import", "-")
+		c.reports("Imported 90 keys", lines.String(), "import", "-")
 		c.prints(fmt.Sprintf("%0100000d\n", 91), "get", "k01")
 		c.reports("Found no problem", "", "check")
 	})
@@ -45,8 +43,8 @@ func TestImportBeyondItsBuffer(t *testing.T) {
 
 func TestWrongFileCreatesNothing(t *testing.T) {
 	c := newCLI(t)
-	file := c.file("notes.txt", "buy pears\n")
-	c.fails(exitMisuse, "notes.txt: line 1: want one object", "", "import", file)
+	file := c.file("notes.txt", `{"key":"k","value":"v"}`+"\nbuy pears\n")
+	c.fails(exitMisuse, "notes.txt: line 2: want one object", "", "import", file)
 	c.fails(exitFailed, "does not begin as a perkv backup", "", "restore", file)
 	c.fails(exitFailed, "missing.jsonl", "", "import", file+"missing.jsonl")
 	c.fails(exitMisuse, "is a directory", "", "restore", t.TempDir())

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -41,7 +43,11 @@ func readFiles(cmd *cobra.Command, verb string, names []string, work func([]io.R
 			m.total += size
 		}
 	}
-	return withProgress(cmd.ErrOrStderr(), m.line, func(p *progress) error { return work(files, p) })
+	err := withProgress(cmd.ErrOrStderr(), m.line, func(p *progress) error { return work(files, p) })
+	if errors.Is(err, fs.ErrClosed) {
+		return cmp.Or(cmd.Context().Err(), err)
+	}
+	return err
 }
 
 // openInput returns a negative size for a stream.
@@ -62,7 +68,12 @@ func openInput(cmd *cobra.Command, name string) (_ io.ReadCloser, size int64, _ 
 		size = info.Size()
 	}
 	file, err := os.Open(name)
-	return file, size, err
+	if err != nil {
+		return nil, 0, err
+	}
+	// Closing fails the read under way, and all later ones.
+	context.AfterFunc(cmd.Context(), func() { _ = file.Close() })
+	return file, size, nil
 }
 
 // writeFile runs work on a file or on stdout, and shows how much it has written.

@@ -191,7 +191,7 @@ func TestDirectoryInUse(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer db.Close()
-	for _, args := range [][]string{{"get", "k"}, {"put", "k", "v"}, {"delete", "k"}, {"history", "k"}, {"gc"}, {"shell"}} {
+	for _, args := range [][]string{{"get", "k"}, {"put", "k", "v"}, {"delete", "k"}, {"history", "k"}, {"gc"}, {"shell"}, {"import", "-"}} {
 		c.fails(exitFailed, "use --addr", "get k\n", args...)
 	}
 }
