@@ -53,7 +53,8 @@ func CheckStatus(snap Snapshot, req *StatusRequest) (Status, []codec.Mod, error)
 	var status Status
 	mods, err := eachKey(snap, [][]byte{req.Primary}, func(c *command, key []byte, entry *codec.LockEntry) (err error) {
 		switch own := entry.HeldBy(req.StartTS); {
-		case entry != nil && entry.Shared:
+		case entry != nil && entry.Shared && (own != nil || req.ForPessimisticLock):
+			// TiKV refuses under any sharers, and client-go then fails whoever asked.
 			err = &PrimaryMismatchError{KeyLock{key, entry}}
 		case own == nil:
 			status, err = c.statusUnlocked(req, entry)

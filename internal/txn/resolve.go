@@ -140,8 +140,8 @@ func (c *Client) fate(ctx context.Context, lock *codec.Lock, readTS, now tso.Tim
 	return mvcc.Status{CommitTS: commitTS}, err
 }
 
-// fateUnderSharers is for a primary key that others now share, where a status
-// check is refused. The caller may be one of them, so it cannot wait them out.
+// fateUnderSharers is for a primary key that others now share, where TiKV refuses
+// a status check. The caller may be one of them, so it cannot wait them out.
 func (c *Client) fateUnderSharers(ctx context.Context, lock *codec.Lock) (mvcc.Status, error) {
 	state, err := c.store.CheckSecondaries(ctx, [][]byte{lock.Primary}, lock.StartTS)
 	if len(state.Locks) > 0 {

@@ -5,7 +5,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/mvcc"
 	"github.com/perkv/perkv/internal/txn"
 )
 
@@ -107,8 +109,12 @@ func TestSecondaryIsResolvedWhileItsPrimaryKeyIsShared(t *testing.T) {
 		c.load("old", "c1")
 		c.quiesce()
 
-		tx := c.connect(roomy).begin(optimistic)
+		sharer := c.connect(roomy)
+		tx := sharer.begin(optimistic)
 		c.ok(touch(tx.GetForShare([]byte("a"))))
+		sharer.on("status a", func(*command) error { // as TiKV answers
+			return &mvcc.PrimaryMismatchError{KeyLock: mvcc.KeyLock{Key: []byte("a"), Entry: &codec.LockEntry{Shared: true}}}
+		})
 		seen, err := scan(tx, txn.Range{})
 		c.ok(err)
 		c.same(seen, state{"a": long, "b": long, "c1": "old"})
