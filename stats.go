@@ -9,7 +9,7 @@ import (
 )
 
 // Stats is a look at the inside of a DB. Counts are since it was opened, or its
-// server started, and a server's cover all its clients. docs/monitoring.md says
+// servers started, and then cover all nodes and clients. docs/monitoring.md says
 // how to read them.
 type Stats struct {
 	// Commands has the requests that transactions have made of the store, by name:

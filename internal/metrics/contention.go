@@ -73,17 +73,25 @@ func (c *Contention) Read() []ContendedKey {
 	defer c.mu.Unlock()
 	c.rotateLocked()
 	var keys []ContendedKey
-	for key, t := range c.current {
-		earlier := cmp.Or(c.previous[key], &tally{})
-		keys = append(keys, ContendedKey{[]byte(key), t.conflicts + earlier.conflicts, t.waits + earlier.waits})
-	}
-	for key, t := range c.previous {
-		if c.current[key] == nil {
+	for _, counted := range []map[string]*tally{c.previous, c.current} {
+		for key, t := range counted {
 			keys = append(keys, ContendedKey{[]byte(key), t.conflicts, t.waits})
 		}
 	}
-	slices.SortFunc(keys, func(a, b ContendedKey) int {
-		return cmp.Or(cmp.Compare(b.Conflicts+b.Waits, a.Conflicts+a.Waits), bytes.Compare(a.Key, b.Key))
-	})
+	return worst(keys)
+}
+
+// worst adds up the entries of each key, and returns those to report.
+func worst(entries []ContendedKey) (keys []ContendedKey) {
+	slices.SortFunc(entries, func(a, b ContendedKey) int { return bytes.Compare(a.Key, b.Key) })
+	for _, e := range entries {
+		if last := len(keys) - 1; last >= 0 && bytes.Equal(keys[last].Key, e.Key) {
+			keys[last].Conflicts += e.Conflicts
+			keys[last].Waits += e.Waits
+		} else {
+			keys = append(keys, e)
+		}
+	}
+	slices.SortStableFunc(keys, func(a, b ContendedKey) int { return cmp.Compare(b.Conflicts+b.Waits, a.Conflicts+a.Waits) })
 	return keys[:min(len(keys), reportedKeys)]
 }

@@ -103,3 +103,19 @@ func TestContentionForgets(t *testing.T) {
 		}
 	})
 }
+
+func TestNodesAddUp(t *testing.T) {
+	node := func(n int64, lag time.Duration, keys ...ContendedKey) Snapshot {
+		d := time.Duration(n)
+		l := Latency{n, d, [Buckets]int64{3: n}}
+		return Snapshot{
+			Store{[Commands]int64{Resolve: n}, [Commands]Latency{Resolve: l}, [Modes]int64{TwoPhase: n}, n, n, n, n, l, keys, n, n, n, n},
+			GC{lag, lag}, Disk{l, lag, n, n, d},
+		}
+	}
+	a, b := []byte("a"), []byte("b")
+	got, other := node(1, 5, ContendedKey{a, 3, 0}, ContendedKey{b, 1, 1}), node(2, 7, ContendedKey{b, 1, 1})
+	if got.Add(&other); !reflect.DeepEqual(got, node(3, 7, ContendedKey{b, 2, 2}, ContendedKey{a, 3, 0})) {
+		t.Errorf("got %+v", got)
+	}
+}

@@ -1,9 +1,6 @@
 package metrics
 
-import (
-	"cmp"
-	"slices"
-)
+import "slices"
 
 // Add adds another node's measurements. Of a lag or a wait, the worse is kept.
 func (s *Snapshot) Add(o *Snapshot) {
@@ -33,20 +30,5 @@ func (s *Store) add(o *Store) {
 	s.DiskReads += o.DiskReads
 	s.RowsRead += o.RowsRead
 	s.VersionsSkipped += o.VersionsSkipped
-	s.Contended = mergeContended(s.Contended, o.Contended)
-}
-
-// mergeContended keeps as many keys as the longer list has. A key whose leader has moved is in both.
-func mergeContended(a, b []ContendedKey) []ContendedKey {
-	merged := slices.Clone(a)
-	for _, k := range b {
-		if i := slices.IndexFunc(a, func(old ContendedKey) bool { return string(old.Key) == string(k.Key) }); i >= 0 {
-			merged[i].Conflicts += k.Conflicts
-			merged[i].Waits += k.Waits
-		} else {
-			merged = append(merged, k)
-		}
-	}
-	slices.SortStableFunc(merged, func(a, b ContendedKey) int { return cmp.Compare(b.Conflicts+b.Waits, a.Conflicts+a.Waits) })
-	return merged[:min(len(merged), max(len(a), len(b), 10))]
+	s.Contended = worst(slices.Concat(s.Contended, o.Contended)) // a key whose leader has moved is in both
 }

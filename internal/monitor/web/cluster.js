@@ -48,7 +48,7 @@ function draw(answer) {
   const rows = table(["region", "from*", "up to*", "leader", "replicas", "lag"], regions.map((r) => [
     r.ID, bound(r.Start, "the start"), bound(r.End, "the end"),
     r.Leader === "0" ? html("span", { class: "bad" }, "none") : node(r.Leader),
-    (r.Replicas ?? []).flatMap((replica) => [node(replica.Node), " "]),
+    (r.Replicas ?? []).flatMap((replica) => [html("span", { class: replica.Lag > 0 ? "bad" : "" }, node(replica.Node)), " "]),
     html("span", { class: r.Troubled ? "bad" : "" }, count(Math.max(0, ...(r.Replicas ?? []).map((replica) => replica.Lag)))),
   ]));
   rows.tBodies[0].rows[page.Found - page.First]?.classList.add("found", "blue");
