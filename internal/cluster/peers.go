@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
@@ -234,7 +235,10 @@ func (p *peers) receive(from caller, stream grpc.ServerStream) error {
 	if l == nil {
 		return refusal(ErrRemoved.Error())
 	}
-	l.conn.ResetConnectBackoff()
+	// Only then is there a backoff. While gRPC is still setting up, the reset races with it over a map.
+	if l.conn.GetState() == connectivity.TransientFailure {
+		l.conn.ResetConnectBackoff()
+	}
 	defer l.hungUp.Store(true)
 	for first := true; l == p.link(from.Node); {
 		var packet wrapperspb.BytesValue
