@@ -1,7 +1,8 @@
 package server_test
 
 import (
-	"cmp"
+	"fmt"
+	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
@@ -24,100 +25,107 @@ func fuzzRig(f *testing.F) *rig {
 	return newRigWith(f, server.Config{Node: node.Config{Dir: "db", FS: vfs.NewMem(), Retention: 200 * 365 * 24 * time.Hour}})
 }
 
-// wantSound checks that a region can be read, and that once it is erased a new
-// transaction works.
-func (r *rig) wantSound() {
-	scan := &pb.ScanRequest{Context: r.at("k"), Version: r.now(), Limit: 1000}
-	accepted(r.t, must(r.kv.KvScan(r.ctx, scan)))
-	accepted(r.t, must(r.kv.KvDeleteRange(r.ctx, &pb.DeleteRangeRequest{Context: scan.Context})))
-	r.put("k", "v")
-	r.wantValue("k", r.now(), "v")
-	accepted(r.t, must(r.kv.KvDeleteRange(r.ctx, &pb.DeleteRangeRequest{Context: scan.Context})))
+// A chooser turns a fuzzer's bytes into requests. Their keys and timestamps are
+// few, so that they meet and contradict each other.
+type chooser []byte
+
+func (c *chooser) below(n int) (choice int) {
+	if len(*c) > 0 {
+		choice, *c = int((*c)[0])%n, (*c)[1:]
+	}
+	return choice
 }
 
-// command returns the message inside a request or reply of a batch, and its name.
-func command(cmd any) (reflect.Value, string) {
-	wrapper := reflect.ValueOf(cmd).Elem()
-	return wrapper.Field(0).Elem(), wrapper.Type().Field(0).Name
-}
+func pick[T any](c *chooser, from ...T) T { return from[c.below(len(from))] }
 
-func batchOf(commands ...any) []byte {
-	batch := new(tikvpb.BatchCommandsRequest)
-	for _, cmd := range commands {
-		for _, wrapper := range (*batchRequest)(nil).XXX_OneofWrappers() {
-			if cmdField := reflect.ValueOf(wrapper).Type().Elem().Field(0); cmdField.Type == reflect.TypeOf(cmd) {
-				filled, req := reflect.New(reflect.TypeOf(wrapper).Elem()), new(batchRequest)
-				filled.Elem().Field(0).Set(reflect.ValueOf(cmd))
-				reflect.ValueOf(&req.Cmd).Elem().Set(filled)
-				batch.Requests = append(batch.Requests, req)
+func (c *chooser) fill(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Bool:
+		v.SetBool(c.below(4) == 1)
+	case reflect.Int32: // an enumeration
+		v.SetInt(pick[int64](c, 0, 0, 0, 0, 0, 0, 1, 1, 1, 2, 2, 3, 4, 5, 5, 6, 7, 8))
+	case reflect.Int64: // a wait
+		v.SetInt(pick[int64](c, -1, -1, -1, 1))
+	case reflect.Uint32, reflect.Uint64:
+		v.SetUint(pick[uint64](c, 0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 6, latest))
+	case reflect.Pointer:
+		v.Set(reflect.New(v.Type().Elem()))
+		c.fill(v.Elem())
+	case reflect.Slice:
+		if v.Type() == reflect.TypeFor[[]byte]() {
+			v.SetBytes([]byte(pick(c, "a", "a", "a", "b", "b", "c", strings.Repeat("long", 100), "")))
+			return
+		}
+		for range pick(c, 0, 1, 1, 1, 2, 3) {
+			v.Set(reflect.Append(v, reflect.Zero(v.Type().Elem())))
+			c.fill(v.Index(v.Len() - 1))
+		}
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			if !strings.HasPrefix(field.Name, "XXX") && field.Name != "Context" {
+				c.fill(value)
 			}
 		}
 	}
-	return must(batch.Marshal())
 }
 
-// FuzzCommands runs a batch's requests one after another, in the right region.
-func FuzzCommands(f *testing.F) {
-	a, both := []byte("a"), keys("a", "b")
-	puts := []*pb.Mutation{{Key: a, Value: make([]byte, 256)}, {Op: pb.Op_Insert, Key: both[1], Value: a}}
-	locks := []*pb.Mutation{{Op: pb.Op_PessimisticLock, Key: a}, {Op: pb.Op_SharedPessimisticLock, Key: both[1]}}
-	f.Add(batchOf(
-		&pb.PrewriteRequest{Mutations: puts, PrimaryLock: a, StartVersion: 10, LockTtl: 9},
-		&pb.TxnHeartBeatRequest{PrimaryLock: a, StartVersion: 10, AdviseLockTtl: 20},
-		&pb.CheckTxnStatusRequest{PrimaryKey: a, LockTs: 10, CallerStartTs: 12, CurrentTs: 13, RollbackIfNotExist: true},
-		&pb.CommitRequest{Keys: both[:1], StartVersion: 10, CommitVersion: 20},
-		&pb.BatchGetRequest{Keys: both, Version: 30},
-		&pb.ResolveLockRequest{TxnInfos: []*pb.TxnInfo{{Txn: 10, Status: 20}}},
-		&pb.ScanRequest{StartKey: []byte("z"), EndKey: a, Reverse: true, Limit: 5, Version: 30, SampleStep: 2},
-	))
-	f.Add(batchOf(
-		&pb.PessimisticLockRequest{Mutations: locks, PrimaryLock: a, StartVersion: 10, ForUpdateTs: 11, ReturnValues: true},
-		&pb.PessimisticLockRequest{Mutations: locks[1:], PrimaryLock: a, StartVersion: 12, ForUpdateTs: 12, WakeUpMode: 1},
-		&pb.PrewriteRequest{Mutations: puts[:1], PrimaryLock: a, StartVersion: 10, ForUpdateTs: 11, TryOnePc: true, PessimisticActions: []pb.PrewriteRequest_PessimisticAction{locked}},
-		&pb.ScanLockRequest{MaxVersion: 20, Limit: 3},
-		&pb.PessimisticRollbackRequest{StartVersion: 12, ForUpdateTs: 12},
-		&pb.BatchRollbackRequest{Keys: both, StartVersion: 10},
-	))
-	f.Add(batchOf(
-		&pb.FlushRequest{Mutations: puts, PrimaryKey: a, StartTs: 10, Generation: 1},
-		&pb.BufferBatchGetRequest{Keys: both, Version: 10},
-		&pb.CleanupRequest{Key: a, StartVersion: 10},
-		&pb.PrewriteRequest{Mutations: puts[:1], PrimaryLock: a, StartVersion: 20, UseAsyncCommit: true, Secondaries: both[1:], AssertionLevel: 2},
-		&pb.CheckSecondaryLocksRequest{Keys: both, StartVersion: 20},
-		&pb.DeleteRangeRequest{StartKey: a, EndKey: both[1]},
-		&pb.GetRequest{Key: a, Version: 30, Context: &pb.Context{CommittedLocks: []uint64{20}, IsolationLevel: 2}},
-	))
-	shared := fuzzRig(f)
-	region := shared.at("k")
-	stream := must(shared.kv.BatchCommands(shared.ctx))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		r, batch := *shared, new(tikvpb.BatchCommandsRequest)
-		if r.t = t; batch.Unmarshal(data) != nil {
-			return
+// command returns the name of what a request or reply of a batch holds.
+func command(cmd any) string { return reflect.TypeOf(cmd).Elem().Field(0).Name }
+
+func (c *chooser) request(in pb.Context) *batchRequest {
+	name := pick(c, "Prewrite", "Prewrite", "Prewrite", "Prewrite", "Commit", "Commit", "PessimisticLock", "PessimisticLock", "Flush",
+		"Get", "BatchGet", "BufferBatchGet", "Scan", "ScanLock", "Cleanup", "BatchRollback", "PessimisticRollback", "ResolveLock",
+		"CheckTxnStatus", "CheckSecondaryLocks", "TxnHeartBeat", "DeleteRange")
+	c.fill(reflect.ValueOf(&in.CommittedLocks).Elem())
+	in.IsolationLevel, in.IsRetryRequest = pick[pb.IsolationLevel](c, 0, 0, 1, 2), pick(c, false, true)
+	req := new(batchRequest)
+	wrappers := req.XXX_OneofWrappers()
+	cmd := reflect.ValueOf(&wrappers[slices.IndexFunc(wrappers, func(w any) bool { return command(w) == name })]).Elem()
+	filled := reflect.New(cmd.Elem().Type()).Elem()
+	c.fill(filled)
+	filled.Elem().Field(0).Elem().FieldByName("Context").Set(reflect.ValueOf(&in))
+	reflect.ValueOf(&req.Cmd).Elem().Set(filled)
+
+	// Left to chance, few of these would get past the first checks.
+	if p := req.GetPrewrite(); p != nil && c.below(4) > 0 {
+		p.ForUpdateTs, p.ForUpdateTsConstraints, p.PessimisticActions = pick(c, 0, p.ForUpdateTs), nil, nil
+		for range p.Mutations {
+			p.PessimisticActions = append(p.PessimisticActions, pick(c, locked, unlocked))
 		}
-		for _, req := range batch.Requests {
-			if req.Cmd == nil || req.GetEmpty() != nil {
-				continue
-			}
-			message, name := command(req.Cmd)
-			if slot := message.FieldByName("Context"); slot.IsValid() {
-				c := cmp.Or(slot.Interface().(*pb.Context), new(pb.Context))
-				c.RegionId, c.RegionEpoch, c.Peer = region.RegionId, region.RegionEpoch, region.Peer
-				slot.Set(reflect.ValueOf(c))
-			}
-			if lock := req.GetPessimisticLock(); lock != nil && lock.WaitTimeout >= 0 {
-				lock.WaitTimeout = 1
-			}
+	}
+	for _, m := range req.GetPessimisticLock().GetMutations() {
+		m.Op = pick(c, pb.Op_PessimisticLock, pb.Op_PessimisticLock, pb.Op_SharedPessimisticLock, m.Op)
+	}
+	return req
+}
+
+// FuzzCommands checks that whatever is asked gets an answer of its kind, and damages nothing.
+func FuzzCommands(f *testing.F) {
+	random := rand.NewChaCha8([32]byte{})
+	for range 30 {
+		seed := make([]byte, 2000)
+		must(random.Read(seed))
+		f.Add(seed)
+	}
+	shared := fuzzRig(f)
+	region, stream := shared.at("k"), must(shared.kv.BatchCommands(shared.ctx))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		r := *shared
+		r.t = t
+		accepted(t, must(r.kv.KvDeleteRange(r.ctx, &pb.DeleteRangeRequest{Context: region})))
+		var asked []*batchRequest
+		for c := chooser(data); len(c) > 0; {
+			req := c.request(*region)
+			asked = append(asked, req)
 			noErr(t, stream.Send(numbered(0, req)))
 			// A reply of another kind would panic the client.
-			reply := r.replies(stream, 1)[0]
-			if reply.Cmd == nil {
-				t.Fatalf("no answer to %v", req)
+			if reply := r.replies(stream, 1)[0]; reply.Cmd == nil || command(reply.Cmd) != command(req.Cmd) {
+				t.Fatalf("%v was answered with %v", req, reply)
 			}
-			_, answered := command(reply.Cmd)
-			wantEqual(t, answered, name)
 		}
-		r.wantSound()
+		if scan := must(r.kv.KvScan(r.ctx, &pb.ScanRequest{Context: region, Version: latest, Limit: 10})); scan.Error != nil {
+			t.Fatalf("a scan fails with %v after %v", scan.Error, asked)
+		}
 	})
 }
 
@@ -144,6 +152,7 @@ func FuzzCalls(f *testing.F) {
 		if _, err := r.call(method, field(1, header), data); status.Code(err) == codes.Unavailable || status.Code(err) == codes.Unknown {
 			t.Fatalf("%s: %v", method, err)
 		}
-		r.wantSound()
+		ts := r.now()
+		wantEqual(t, len(accepted(t, r.get(fmt.Sprint("unused", ts), ts)).Value), 0)
 	})
 }
