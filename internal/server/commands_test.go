@@ -115,6 +115,23 @@ func TestRequestsOfABatchRunSideBySide(t *testing.T) {
 	})
 }
 
+func TestLockThatJustOvertakesARollbackIsGranted(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	eventually(t, "a lock waits briefly for a rollback, and is granted", func() bool {
+		holder, waiter := r.now(), r.now()
+		key := fmt.Sprint("k", holder)
+		accepted(t, r.lock(key, holder, holder))
+		answer, waited := make(chan *pb.PessimisticLockResponse, 1), false
+		go func() { answer <- r.lock(key, waiter, waiter) }()
+		for !waited && len(answer) == 0 {
+			waited = len(must(r.kv.GetLockWaitInfo(r.ctx, &pb.GetLockWaitInfoRequest{})).Entries) > 0
+		}
+		r.rollback(key, holder)
+		return len((<-answer).Errors) == 0 && waited
+	})
+}
+
 func TestStreamAnswersAfterItsLastRequest(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

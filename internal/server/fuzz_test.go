@@ -22,7 +22,7 @@ import (
 
 // fuzzRig keeps all of history, so that small numbers are good timestamps.
 func fuzzRig(f *testing.F) *rig {
-	return newRigWith(f, server.Config{Node: node.Config{Dir: "db", FS: vfs.NewMem(), Retention: 200 * 365 * 24 * time.Hour}})
+	return newRigWith(f, server.Config{Node: node.Config{Dir: "db", FS: vfs.NewMem(), MemoryLimit: node.MinMemoryLimit, Retention: 200 * 365 * 24 * time.Hour}})
 }
 
 // A chooser turns a fuzzer's bytes into requests. Their keys and timestamps are
@@ -43,11 +43,13 @@ func (c *chooser) fill(v reflect.Value) {
 	case reflect.Bool:
 		v.SetBool(c.below(4) == 1)
 	case reflect.Int32: // an enumeration
-		v.SetInt(pick[int64](c, 0, 0, 0, 0, 0, 0, 1, 1, 1, 2, 2, 3, 4, 5, 5, 6, 7, 8))
+		if v.SetInt(int64(c.below(3))); c.below(8) == 1 {
+			v.SetInt(int64(c.below(10)))
+		}
 	case reflect.Int64: // a wait
 		v.SetInt(pick[int64](c, -1, -1, -1, 1))
 	case reflect.Uint32, reflect.Uint64:
-		v.SetUint(pick[uint64](c, 0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 4, 4, 5, 6, latest))
+		v.SetUint(pick[uint64](c, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5, 5, 6, 7, latest))
 	case reflect.Pointer:
 		v.Set(reflect.New(v.Type().Elem()))
 		c.fill(v.Elem())
@@ -89,7 +91,8 @@ func (c *chooser) request(in pb.Context) *batchRequest {
 	// Left to chance, few of these would get past the first checks.
 	if p := req.GetPrewrite(); p != nil && c.below(4) > 0 {
 		p.ForUpdateTs, p.ForUpdateTsConstraints, p.PessimisticActions = pick(c, 0, p.ForUpdateTs), nil, nil
-		for range p.Mutations {
+		for i, m := range p.Mutations {
+			m.Key = []byte{"abc"[i]}
 			p.PessimisticActions = append(p.PessimisticActions, pick(c, locked, unlocked))
 		}
 	}

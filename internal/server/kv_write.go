@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/mvcc"
+	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/wire"
 )
@@ -182,7 +184,7 @@ func (k *kv) KvPessimisticLock(ctx context.Context, req *pb.PessimisticLockReque
 			return err
 		}
 		return v.Wait(ctx, func(ctx context.Context) (err error) {
-			results, err = k.store.Lock(ctx, r)
+			results, err = k.lock(ctx, r)
 			return err
 		})
 	})
@@ -194,6 +196,26 @@ func (k *kv) KvPessimisticLock(ctx context.Context, req *pb.PessimisticLockReque
 		resp.Results = []*pb.PessimisticLockKeyResult{{Type: pb.PessimisticLockKeyResultType_LockResultFailed}}
 	}
 	return resp, k.reportAll(err, &resp.RegionError, &resp.Errors)
+}
+
+// lock asks again if a rollback freed the key just after the request came, as
+// though the two had come in the other order. Clients clean up after a failed
+// transaction in the background, so their next one often overtakes that, and
+// would be woken with a conflict although nothing was committed.
+func (k *kv) lock(ctx context.Context, r *store.LockRequest) ([]mvcc.LockResult, error) {
+	const justAfter = 50 * time.Millisecond
+	for came, wait := time.Now(), r.Wait; ; {
+		results, err := k.store.Lock(ctx, r)
+		woken, ok := errors.AsType[*mvcc.ConflictError](err)
+		if !ok || woken.OtherCommitTS != 0 {
+			return results, err
+		}
+		waited := time.Since(came)
+		if waited >= min(justAfter, wait) {
+			return nil, err
+		}
+		r.Wait = wait - waited
+	}
 }
 
 func (k *kv) KVPessimisticRollback(ctx context.Context, req *pb.PessimisticRollbackRequest) (*pb.PessimisticRollbackResponse, error) {
