@@ -59,8 +59,8 @@ func (k *kv) UnsafeDestroyRange(ctx context.Context, req *pb.UnsafeDestroyRangeR
 
 func (k *kv) SplitRegion(ctx context.Context, req *pb.SplitRegionRequest) (*pb.SplitRegionResponse, error) {
 	resp, keys := new(pb.SplitRegionResponse), req.SplitKeys
-	if len(req.SplitKey) > 0 { //nolint:staticcheck // old clients send it
-		keys = append(keys, req.SplitKey) //nolint:staticcheck // as above
+	if len(req.SplitKey) > 0 { // from an old client
+		keys = append(keys, req.SplitKey)
 	}
 	var whole region.Status
 	err := k.reading(ctx, claim{Context: req.Context, keys: keys}, func(r *region.Descriptor) error {
@@ -80,7 +80,7 @@ func (k *kv) SplitRegion(ctx context.Context, req *pb.SplitRegionRequest) (*pb.S
 		resp.Regions = append(resp.Regions, wire.Region(part))
 	}
 	if len(parts) == 2 {
-		resp.Left, resp.Right = resp.Regions[0], resp.Regions[1] //nolint:staticcheck // old clients read them
+		resp.Left, resp.Right = resp.Regions[0], resp.Regions[1]
 	}
 	return resp, k.reportAll(err, &resp.RegionError, &resp.Errors)
 }
@@ -106,7 +106,7 @@ func (k *kv) MvccGetByKey(ctx context.Context, req *pb.MvccGetByKeyRequest) (*pb
 	return resp, k.reportText(err, &resp.RegionError, &resp.Error)
 }
 
-func (k *kv) MvccGetByStartTs(ctx context.Context, req *pb.MvccGetByStartTsRequest) (*pb.MvccGetByStartTsResponse, error) { //nolint:revive // the protocol's name
+func (k *kv) MvccGetByStartTs(ctx context.Context, req *pb.MvccGetByStartTsRequest) (*pb.MvccGetByStartTsResponse, error) {
 	resp := new(pb.MvccGetByStartTsResponse)
 	err := k.reading(ctx, claim{Context: req.Context}, func(r *region.Descriptor) error {
 		key, found, err := k.store.FindKey(ctx, r.Span, tso.Timestamp(req.StartTs))

@@ -83,7 +83,7 @@ func TestRegionLookups(t *testing.T) {
 	wantEqual(t, must(r.pd.GetRegionByID(r.ctx, &pdpb.GetRegionByIDRequest{Header: r.header, RegionId: 999})).Region, nil)
 	wantEqual(t, describe(must(r.pd.GetPrevRegion(r.ctx, &pdpb.GetRegionRequest{Header: r.header, RegionKey: bound("p")})).Region), "[c-p]")
 	scan := func(start, end []byte, limit int32) string {
-		return describe(must(r.pd.ScanRegions(r.ctx, &pdpb.ScanRegionsRequest{Header: r.header, StartKey: start, EndKey: end, Limit: limit})).RegionMetas...)
+		return describe(must(r.pd.ScanRegions(r.ctx, &pdpb.ScanRegionsRequest{Header: r.header, StartKey: start, EndKey: end, Limit: limit})).RegionMetas...) //nolint:staticcheck // clients still call it
 	}
 	wantEqual(t, scan(bound("d"), bound("t"), -1), "[c-p p-t]")
 	wantEqual(t, scan(nil, nil, 3), "[-c c-p p-t]")

@@ -186,7 +186,7 @@ func (r *rig) split(at ...string) *pb.SplitRegionResponse {
 
 // bounds returns where the regions after the first start.
 func (r *rig) bounds() (starts []string) {
-	for _, region := range must(r.pd.ScanRegions(r.ctx, &pdpb.ScanRegionsRequest{Header: r.header})).Regions[1:] {
+	for _, region := range must(r.pd.ScanRegions(r.ctx, &pdpb.ScanRegionsRequest{Header: r.header})).Regions[1:] { //nolint:staticcheck // clients still call it
 		starts = append(starts, string(must(codec.DecodeKey(nil, region.Region.StartKey))))
 	}
 	return starts
