@@ -17,6 +17,7 @@ import (
 	"github.com/pingcap/kvproto/pkg/pdpb"
 	"github.com/pingcap/kvproto/pkg/tikvpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/perkv/perkv"
@@ -137,12 +138,12 @@ func manyPairs(prefix string, n, size int) (pairs []string) {
 
 func (r *rig) conn(n *servertest.Node) *grpc.ClientConn {
 	if r.conns[n] == nil {
-		conn, err := grpc.NewClient("passthrough:///"+n.Addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
+		conn, err := grpc.NewClient("passthrough:///"+n.Addr, grpc.WithTransportCredentials(insecure.NewCredentials()),
+			grpc.WithConnectParams(grpc.ConnectParams{Backoff: backoff.Config{BaseDelay: tick, MaxDelay: tick}, MinConnectTimeout: time.Minute}))
 		noErr(r.T, err)
 		r.Cleanup(func() { _ = conn.Close() })
 		r.conns[n] = conn
 	}
-	r.conns[n].ResetConnectBackoff()
 	return r.conns[n]
 }
 

@@ -110,7 +110,8 @@ func New(cfg Config, apply store.Apply) *Host {
 	h := &Host{cfg: cfg, apply: apply, started: time.Now(), groups: map[region.ID]*group{}}
 	h.stopped, h.stop = context.WithCancelCause(cfg.Engine.Healthy())
 	h.inbox.arrived = make(chan struct{}, 1)
-	h.awake, h.packets = map[*group]struct{}{}, map[region.NodeID][]byte{}
+	h.awake, h.prompt, h.unhurried = map[*group]struct{}{}, outbox{}, outbox{}
+	h.mailman = time.AfterFunc(cfg.Tick, func() { h.inbox.put(event{call: func() { h.post(h.unhurried) }}) })
 	return h
 }
 

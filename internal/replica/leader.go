@@ -21,6 +21,9 @@ type leadership struct {
 	tenure    *Tenure
 	change    *change
 	followers map[region.PeerID]*follower
+	// spare followers are not needed for a majority. They get their entries a moment
+	// later and many at a time, which saves most of their messages and syncs.
+	spare []region.PeerID
 
 	// synced is the era for which the store has been given a fresh timestamp.
 	synced     era
@@ -166,6 +169,7 @@ func (g *group) tickLeader() {
 	if g.caughtUp() {
 		g.report()
 	}
+	g.pickSpares()
 	g.settled = g.Commit
 	if g.idle++; g.idle >= idleTicks && g.quiet() {
 		g.sleep()
@@ -173,6 +177,24 @@ func (g *group) tickLeader() {
 	}
 	g.node.Tick()
 	g.touch()
+}
+
+// pickSpares keeps the voters that follow this node in the ring of IDs, so that
+// the work is spread.
+func (g *group) pickSpares() {
+	var sound []region.Peer
+	g.eachFollower(func(p region.Peer, has uint64) {
+		if !p.Learner && has > 0 && has >= g.settled && g.host.cfg.Network.Alive(p.Node) {
+			sound = append(sound, p)
+		}
+	})
+	here := g.host.cfg.Node
+	slices.SortFunc(sound, func(a, b region.Peer) int { return cmp.Compare(a.Node-here, b.Node-here) })
+	needed := g.Region.Voters(func(region.Peer) bool { return true }) / 2
+	g.spare = g.spare[:0]
+	for _, p := range sound[min(needed, len(sound)):] {
+		g.spare = append(g.spare, p.ID)
+	}
 }
 
 // eachFollower visits the other peers, with how much of the log each is known to have.

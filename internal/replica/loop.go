@@ -2,6 +2,7 @@ package replica
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -53,7 +54,11 @@ type loop struct {
 	now     time.Duration
 	awake   map[*group]struct{}
 	touched []*group
-	packets map[region.NodeID][]byte
+	// prompt is posted within the turn, and unhurried when mailman fires.
+	prompt, unhurried outbox
+	mailman           *time.Timer
+	// crowded says that the last entry had several writes.
+	crowded bool
 	batch   batch
 	// left has, for each group that this node has left, its last peer ID there.
 	left map[region.ID]region.PeerID
@@ -78,6 +83,7 @@ type batch struct {
 func (h *Host) run() {
 	ticker := time.NewTicker(h.cfg.Tick)
 	defer ticker.Stop()
+	defer h.mailman.Stop()
 	var events []event
 	var turn []ready
 	for h.stopped.Err() == nil {
@@ -87,6 +93,9 @@ func (h *Host) run() {
 			case <-ticker.C:
 			case <-h.stopped.Done():
 			}
+		}
+		if h.crowded {
+			runtime.Gosched() // the writers that are ready to run may as well share the entry
 		}
 		events = h.inbox.swap(events)
 		h.now = h.clock()
@@ -134,7 +143,7 @@ func (h *Host) turn(all []ready) []ready {
 		}
 	}
 	h.syncLeaders()
-	h.sendPackets() // followers write while the leader does
+	h.post(h.prompt) // followers write while the leader does
 	for i := range all {
 		all[i].group.applyAll(all[i].node, all[i].CommittedEntries)
 	}
@@ -153,7 +162,7 @@ func (h *Host) turn(all []ready) []ready {
 			r.group.log.evict(r.group.Applied)
 			r.group.touch()
 		}
-		h.sendPackets()
+		h.post(h.prompt)
 	}
 	clear(all)
 	return all[:0]

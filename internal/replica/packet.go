@@ -3,6 +3,7 @@ package replica
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"go.etcd.io/raft/v3/raftpb"
 	"google.golang.org/protobuf/proto"
@@ -76,18 +77,31 @@ func (g *group) send(m *raftpb.Message) {
 	if g.Hollow {
 		l.flags |= flagHollow
 	}
-	packet, err := l.append(h.packets[to])
-	if h.packets[to] = packet; len(packet) >= maxPacket {
-		h.sendPackets()
+	box := h.prompt
+	if g.leading && g.change == nil && slices.Contains(g.spare, region.PeerID(m.GetTo())) {
+		if box = h.unhurried; len(box) == 0 {
+			h.mailman.Reset(h.cfg.Tick / spareShare)
+		}
+	}
+	packet, err := l.append(box[to])
+	if box[to] = packet; len(packet) >= maxPacket {
+		h.post(box)
 	}
 	h.fail(err)
 }
 
-func (h *Host) sendPackets() {
-	for to, packet := range h.packets {
+// An outbox has the packet that is gathering for each node.
+type outbox map[region.NodeID][]byte
+
+// spareShare is the part of a tick that letters to a spare follower gather for.
+// If a follower that is needed stalls, that is all that a write waits longer.
+const spareShare = 32
+
+func (h *Host) post(box outbox) {
+	for to, packet := range box {
 		h.cfg.Network.Send(to, packet)
 	}
-	clear(h.packets)
+	clear(box)
 }
 
 // deliver gives a letter to its replica, which it creates if need be. A node may

@@ -321,6 +321,7 @@ func (g *group) proposeWrites(t *Tenure) {
 	}
 	t.proposed = append(t.proposed, queue[:n:n])
 	t.writes.Add(1)
+	g.host.crowded = n > 1
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.queue = append([]*store.Proposal(nil), t.queue[n:]...)
