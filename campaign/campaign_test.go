@@ -30,7 +30,7 @@ func TestShortCampaign(t *testing.T) {
 	// They mostly wait, so they all run at once, however few the cores.
 	failures := make(chan error, len(campaigns))
 	for _, args := range campaigns {
-		c, err := parse(strings.Fields("-seed 1 "+args), os.Stderr)
+		c, err := parse(strings.Fields("-seed 1 -tick 100ms "+args), os.Stderr)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -43,7 +43,7 @@ func main() {
 // A campaign is what the flags ask for.
 type campaign struct {
 	seed                 uint64
-	length, round        time.Duration
+	length, round, tick  time.Duration
 	rate                 int
 	forms                []target.Form
 	workloads            []workload.Kind
@@ -59,6 +59,7 @@ func parse(args []string, usage io.Writer) (*campaign, error) {
 	flags.Uint64Var(&c.seed, "seed", uint64(rand.Uint32()), "chooses the transactions and the faults, though not how they interleave; random if not given")
 	flags.DurationVar(&c.length, "length", time.Minute, "how long to run each target")
 	flags.DurationVar(&c.round, "round", 10*time.Second, "how long to run between checks")
+	flags.DurationVar(&c.tick, "tick", 30*time.Millisecond, "the Raft tick of simulated servers; a busy machine needs a longer one")
 	flags.IntVar(&c.rate, "rate", 0, "the most transactions a second, or 0 for no limit")
 	listFlag(flags, "targets", &c.forms, func(f target.Form) string { return f.Name })
 	listFlag(flags, "workloads", &c.workloads, func(k workload.Kind) string { return k.Name })
@@ -72,8 +73,8 @@ func parse(args []string, usage io.Writer) (*campaign, error) {
 		return nil, err
 	case flags.NArg() > 0:
 		return nil, fmt.Errorf("unexpected argument %q", flags.Arg(0))
-	case c.length <= 0 || c.round <= 0 || c.rate < 0:
-		return nil, errors.New("-length and -round must be positive, and -rate must not be negative")
+	case c.length <= 0 || c.round <= 0 || c.tick <= 0 || c.rate < 0:
+		return nil, errors.New("-length, -round and -tick must be positive, and -rate must not be negative")
 	case len(c.forms) == 0 || len(c.workloads) == 0:
 		return nil, errors.New("there must be a target and a workload")
 	case (c.soak || c.flood) && slices.ContainsFunc(c.forms, func(f target.Form) bool { return !realServers(f) }):
@@ -155,7 +156,7 @@ func (c *campaign) attack(ctx context.Context, form target.Form, dir string, out
 
 func (c *campaign) against(form target.Form, dir string, log io.Writer) *run {
 	return &run{
-		Config: target.Config{Form: form, Seed: c.seed, Dir: dir, Command: c.command, Memory: client.Memory},
+		Config: target.Config{Form: form, Seed: c.seed, Dir: dir, Command: c.command, Memory: client.Memory, Tick: c.tick},
 		length: c.length, round: c.round, rate: c.rate, workloads: c.workloads, log: log,
 		faults: slices.DeleteFunc(slices.Clone(c.faults), func(f target.Fault) bool { return !f.Suits(form) }),
 	}

@@ -48,6 +48,7 @@ const roundLimit = 250_000
 func (r *run) execute(ctx context.Context) (err error) {
 	ctx, r.fail = context.WithCancelCause(ctx)
 	defer r.fail(nil)
+	defer context.AfterFunc(ctx, func() { dumpGoroutines(r.log) })()
 	r.rng = rand.New(rand.NewPCG(r.Seed, 1))
 	for _, f := range r.faults {
 		r.Mortal = r.Mortal || strings.HasSuffix(f.Name, "-client")
@@ -60,8 +61,7 @@ func (r *run) execute(ctx context.Context) (err error) {
 		err = r.playRound(ctx, min(r.round, max(time.Until(end), r.round/4)))
 	}
 	if errors.Is(err, target.ErrHang) {
-		dumpGoroutines(r.log)
-		r.fail(err) // which kills real servers
+		dumpGoroutines(r.log) // and leave it, since closing would hang too
 		return err
 	}
 	return cmp.Or(err, r.target.Close(), context.Cause(ctx))
@@ -247,7 +247,7 @@ func (r *run) startWorkers(mix []workload.Workload, full func()) *crew {
 		c.running.Go(func() {
 			for !c.stop.Load() {
 				if err := mix[s.Rand.IntN(len(mix))].Step(s); err != nil {
-					r.fail(err)
+					r.fail(fmt.Errorf("%v, at %s: %w", seat, time.Now().Format(time.RFC3339Nano), err))
 				}
 				if steps.Add(1) == roundLimit {
 					full()

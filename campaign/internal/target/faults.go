@@ -200,7 +200,7 @@ func (t *Target) Election() time.Duration {
 	case t.Real:
 		return time.Second
 	}
-	return 10 * hurried.Tick
+	return 10 * t.Tick
 }
 
 // partition puts each node on one of two sides or, now and then, between them.

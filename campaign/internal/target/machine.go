@@ -172,10 +172,12 @@ func (t *Target) spawnLibrary(m *machine) error {
 }
 
 // hurried makes a cluster do in seconds what it would otherwise do in hours.
-var hurried = cluster.Tuning{Tick: 30 * time.Millisecond, RegionSize: 512 << 10, MergeAfter: time.Second, ReplaceAfter: 2 * time.Second, MaxLog: 16 << 10}
+func (t *Target) hurried() cluster.Tuning {
+	return cluster.Tuning{Tick: t.Tick, RegionSize: 512 << 10, MergeAfter: time.Second, ReplaceAfter: 2 * time.Second, MaxLog: 16 << 10}
+}
 
 func (t *Target) serveHere(ctx context.Context, m *machine, address string, join []string) error {
-	cfg := server.Config{Node: t.nodeConfig(m), Listen: address, Advertise: m.proxy.address(), Join: join, Tuning: hurried}
+	cfg := server.Config{Node: t.nodeConfig(m), Listen: address, Advertise: m.proxy.address(), Join: join, Tuning: t.hurried()}
 	cfg.Dial = t.weather.Options(m.proxy.address)
 	s, err := server.Start(ctx, cfg)
 	if err != nil {

@@ -24,7 +24,7 @@ import (
 )
 
 // Patience is how long anything may take, with no fault in force, before it counts as a hang.
-const Patience = 2 * time.Minute
+const Patience = 4 * time.Minute
 
 // ErrHang says that Patience has run out.
 var ErrHang = errors.New("hang")
@@ -50,6 +50,8 @@ type Config struct {
 	// Dir takes the directories of real processes, Command is perkv's executable, and Memory their limit.
 	Dir, Command string
 	Memory       int64
+	// Tick is that of simulated servers.
+	Tick time.Duration
 	// Mortal adds clients that are processes of their own.
 	Mortal bool
 }

@@ -62,8 +62,9 @@ func (l *lists) compose(s *Session, id history.TxnID) *listTxn {
 			element := make([]byte, width(key))
 			binary.BigEndian.PutUint32(element, uint32(id))
 			t.add(client.Op{Verb: client.Append, Key: l.name(key), Value: element}, key)
-			if rng.IntN(1000) == 0 {
-				t.add(ballast(rng))
+			// Rarer as the round goes on, or it would be all that a fast target does.
+			if rng.IntN(200+int(id)/8) == 0 {
+				t.ops = append(t.ops, ballast(rng)...)
 			}
 			if choice == 0 {
 				t.add(client.Op{Verb: client.Get, Key: l.name(key)}, key)

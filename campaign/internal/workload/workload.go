@@ -5,6 +5,7 @@
 package workload
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -108,12 +109,16 @@ func scanOf(prefix string, reverse bool) client.Op {
 }
 
 // ballast is more than a transaction's buffer holds, so the writes before it are flushed as locks.
-func ballast(rng *rand.Rand) client.Op {
-	return client.Op{Verb: client.Put, Key: fmt.Sprint("ballast/", rng.IntN(8)), Value: ballastValue}
+func ballast(rng *rand.Rand) (ops []client.Op) {
+	hold := rng.IntN(8)
+	for i := range client.Memory/64/ballastSize + 1 {
+		value := make([]byte, 0, ballastSize)
+		for len(value) < ballastSize {
+			value = binary.BigEndian.AppendUint64(value, rng.Uint64())
+		}
+		ops = append(ops, client.Op{Verb: client.Put, Key: fmt.Sprintf("ballast/%d/%d", hold, i), Value: value})
+	}
+	return ops
 }
 
-var ballastValue = func() []byte {
-	value := make([]byte, client.Memory/64+1)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(value) // it cannot fail
-	return value
-}()
+const ballastSize = 8 << 10
