@@ -111,8 +111,9 @@ func (g *group) takeChunk(header *chunkHeader, mods []codec.Mod) error {
 	g.restart(header.Term)
 	g.expectLeader()
 	h.filling.Add(-1)
-	if err := h.flush(); err != nil || g.id == region.Placement {
+	if err := h.flush(); err != nil || g.id == region.Placement || header.Number == 1 && len(mods) == 0 {
 		return err
 	}
-	return h.store.Adopt(g.Region.Span)
+	// Even if the span was empty before: memory may say that a key is absent.
+	return h.store.Reload(g.Region.Span)
 }

@@ -152,18 +152,10 @@ func (s *Store) Advance(now tso.Timestamp) {
 // disk by another way than the log. New records need an Advance too.
 func (s *Store) Reload(in span.Span) error {
 	s.ForgetLocks(in)
-	return s.reload(in, s.mem.Invalidate)
-}
-
-// Adopt is a quicker Reload, for a span in which no key has been asked for since
-// it was empty. A scan next to it may have read into it.
-func (s *Store) Adopt(in span.Span) error { return s.reload(in, s.mem.DropPages) }
-
-func (s *Store) reload(in span.Span, forget func(span.Span)) error {
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	s.applied.Add(1)
-	forget(in)
+	s.mem.Invalidate(in)
 	err := s.mirror.reload(in)
 	if err != nil {
 		s.stop(err)
