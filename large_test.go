@@ -87,6 +87,13 @@ func (api) TestLargeTransactionRewritesWhatItScans(t *testing.T) {
 	}
 }
 
+func (api) TestLargeTransactionScansItsWritesInReverse(t *testing.T) {
+	tx, pairs := beginTxn(t, openDB(t)), numbered("m", 5000, "v")
+	noErr(t, putPairs(tx, pairs...))
+	slices.Reverse(pairs)
+	wantScan(t, tx, perkv.Range{Reverse: true}, strings.Join(pairs, " "))
+}
+
 func (api) TestLockingReadWaitsUntilTheFlushHoldsTheKey(t *testing.T) {
 	db := openDB(t)
 	for i := range 20 {

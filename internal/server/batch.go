@@ -144,19 +144,19 @@ func readsInBulk(req *batchRequest) bool {
 	return req.GetScan() != nil || req.GetBatchGet() != nil || req.GetBufferBatchGet() != nil || req.GetScanLock() != nil
 }
 
-// workerIdle is how long a goroutine, with the stack that it has grown, waits for more work.
-const workerIdle = time.Second
+// workerLife is how long a goroutine, with the stack that it has grown, takes more work.
+const workerLife = time.Second
 
 func (k *kv) spawn(work func()) {
 	select {
 	case k.workers <- work:
 	default:
 		go func() {
-			for idle := time.NewTimer(workerIdle); ; idle.Reset(workerIdle) {
+			for retire := time.After(workerLife); ; {
 				work()
 				select {
 				case work = <-k.workers:
-				case <-idle.C:
+				case <-retire:
 					return
 				case <-k.stopping.Done():
 					return

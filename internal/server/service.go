@@ -42,6 +42,9 @@ type service struct {
 	monitor *monitor.Monitor
 	// others carries admin calls to the other nodes.
 	others *http.Transport
+	// ballast is never touched. It spaces out the collections of a heap that would
+	// be tiny, since the caches lie outside it.
+	ballast []byte
 
 	stopping context.Context
 	stop     context.CancelFunc
@@ -54,6 +57,7 @@ func startService(ctx context.Context, cfg cluster.Config, l *listener) (*servic
 		return nil, err
 	}
 	s := &service{cluster: n, node: n.Local(), log: cfg.Node.Logger, clusterID: n.ClusterID(), address: cfg.Address, scheme: "http"}
+	s.ballast = make([]byte, min(cfg.Node.MemoryLimit/32, 64<<20))
 	s.others = &http.Transport{DialContext: (&net.Dialer{Timeout: handshakeTimeout}).DialContext, IdleConnTimeout: time.Minute / 2}
 	if cfg.TLS != nil {
 		s.scheme, s.others.TLSClientConfig = "https", cluster.NodeTLS(cfg.TLS)

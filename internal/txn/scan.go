@@ -125,7 +125,7 @@ func (t *Txn) layers(r Range, buffer *[]mvcc.Row) (layers []*source, done func()
 }
 
 func (t *Txn) flushedSource(in span.Span, reverse bool) *source {
-	return t.regionSource(in, reverse, func(in span.Span, limit int) (mvcc.Page, error) {
+	read := func(in span.Span, limit int) (mvcc.Page, error) {
 		page, err := t.client.store.ReadFlushed(t.ctx, &store.FlushedRequest{
 			StartTS: t.startTS, Span: in, Reverse: reverse, Limit: limit, MaxBytes: maxPageBytes,
 		})
@@ -133,7 +133,50 @@ func (t *Txn) flushedSource(in span.Span, reverse bool) *source {
 			return mvcc.Page{}, t.abort(cause) // the locks may have gone under the read
 		}
 		return page, err
-	})
+	}
+	if reverse && t.client.local == nil {
+		read = t.inStretches(read)
+	}
+	return t.regionSource(in, reverse, read)
+}
+
+// inStretches is for reading flushed writes in reverse. The wire lists locks only
+// forwards, so each page would go over all that is left of its region. Instead one
+// pass cuts that into stretches, and a page goes over one.
+func (t *Txn) inStretches(read func(span.Span, int) (mvcc.Page, error)) func(span.Span, int) (mvcc.Page, error) {
+	var cuts [][]byte
+	return func(in span.Span, limit int) (page mvcc.Page, err error) {
+		for len(cuts) > 0 && !in.Contains(cuts[len(cuts)-1]) {
+			cuts = cuts[:len(cuts)-1]
+		}
+		if len(cuts) == 0 {
+			if cuts, err = t.stretches(in); err != nil {
+				return page, err
+			}
+		}
+		for ; len(cuts) > 0; cuts = cuts[:len(cuts)-1] {
+			last := span.Span{Start: cuts[len(cuts)-1], End: in.End}
+			if page, err = read(last, limit); err != nil || len(page.Rows) > 0 {
+				page.More = true
+				return page, err
+			}
+			in.End = last.Start
+		}
+		return read(in, limit)
+	}
+}
+
+// stretches returns the key of one in every so many locks of a span.
+func (t *Txn) stretches(in span.Span) (cuts [][]byte, _ error) {
+	for !in.Empty() {
+		locks, err := t.client.store.ScanLocks(t.ctx, in, t.startTS, maxPageRows)
+		if err != nil || len(locks) < maxPageRows {
+			return cuts, err
+		}
+		cuts = append(cuts, bytes.Clone(locks[maxPageRows-1].Key))
+		_, in = in.Cut(cuts[len(cuts)-1], false)
+	}
+	return cuts, nil
 }
 
 // snapshotSource reads each page into buffer, over the last.
