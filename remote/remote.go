@@ -93,10 +93,10 @@ func connect(ctx context.Context, addrs []string, opts *Options) (*conn, error) 
 		return nil, err
 	}
 	c := new(conn)
-	if err := c.admin.init(opts); err != nil {
+	if err := c.init(opts); err != nil {
 		return nil, err
 	}
-	if addrs, err = reach(ctx, addrs, c.admin.transport.TLSClientConfig); err != nil {
+	if addrs, err = reach(ctx, addrs, c.transport.TLSClientConfig); err != nil {
 		return nil, err
 	}
 	security := config.NewSecurity(opts.CAFile, opts.CertFile, opts.KeyFile, nil)

@@ -82,7 +82,7 @@ func (s *service) registerGRPC() {
 	s.grpc = grpc.NewServer(
 		grpc.UnknownServiceHandler(placementDriver.newerCalls),
 		grpc.ForceServerCodecV2(protoCodec{}),
-		grpc.WriteBufferSize(128<<10), grpc.SharedWriteBuffer(true),
+		grpc.WriteBufferSize(128<<10),
 		grpc.MaxRecvMsgSize(maxMessage),
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.InitialWindowSize(4<<20), grpc.InitialConnWindowSize(8<<20),
