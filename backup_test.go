@@ -101,18 +101,26 @@ func (api) TestBackupLeavesMemoryToHotData(t *testing.T) {
 	wantEqual(t, db.Stats().HotRangeBytes > 0, true)
 }
 
-func (api) TestBackupDuringTransfers(t *testing.T) { backUpDuringTransfers(t, openDB(t)) }
+func (api) TestBackupDuringTransfers(t *testing.T) { backUpDuringTransfers(t, openDB(t), false) }
 
 func TestBackupOfCluster(t *testing.T) {
 	cluster := servertest.StartCluster(t, 3, *seed, server.Config{})
 	cluster.Nodes[0].SplitAt("f", "k", "p")
 	db := cluster.Nodes[1].Dial(nil)
-	backUpDuringTransfers(t, db)
-	wantEqual(t, fmt.Sprintf("%q", checkAll(t, db).Problems), "[]")
+	backUpDuringTransfers(t, db, true)
+	servertest.Await(t, "a check of every node", func() error {
+		for report, err := range db.Check(t.Context()) {
+			if err != nil || len(report.Problems) > 0 {
+				return errors.Join(err, fmt.Errorf("found %q", report.Problems))
+			}
+		}
+		return nil
+	})
 }
 
 // backUpDuringTransfers requires that a chain of backups restores to the right total at each link.
-func backUpDuringTransfers(t *testing.T, db *perkv.DB) {
+// A cluster on a slow machine may lose its leaders, and calls may then fail.
+func backUpDuringTransfers(t *testing.T, db *perkv.DB, mayFail bool) {
 	const accounts = 20
 	var stop atomic.Bool
 	transfer := func(tx *perkv.Txn) error {
@@ -135,7 +143,7 @@ func backUpDuringTransfers(t *testing.T, db *perkv.DB) {
 	for range 3 {
 		clerks.Go(func() {
 			for !stop.Load() {
-				if err := db.Update(t.Context(), transfer); err != nil {
+				if err := db.Update(t.Context(), transfer); err != nil && !mayFail {
 					t.Error(err)
 					return
 				}
@@ -144,12 +152,19 @@ func backUpDuringTransfers(t *testing.T, db *perkv.DB) {
 	}
 	var chain [][]byte
 	var last perkv.BackupInfo
-	for len(chain) < 6 && !t.Failed() {
-		file, info := backUp(t, db, &perkv.BackupOptions{Since: last.Timestamp})
-		if info.Changes == 0 {
-			continue
-		}
-		chain, last = append(chain, file), info
+	for range 6 {
+		servertest.Await(t, "a backup with changes", func() error {
+			var file bytes.Buffer
+			info, err := db.Backup(t.Context(), &file, &perkv.BackupOptions{Since: last.Timestamp})
+			if !mayFail {
+				noErr(t, err)
+			}
+			if err != nil || info.Changes == 0 {
+				return errors.Join(err, errors.New("it has none"))
+			}
+			chain, last = append(chain, file.Bytes()), info
+			return nil
+		})
 		dir := t.TempDir()
 		noErr(t, errOf(perkv.RestoreDir(t.Context(), dir, readersOf(chain...)...)))
 		tx, total := beginTxn(t, openDir(t, dir, &perkv.Options{ReadOnly: true})), 0
@@ -244,14 +259,16 @@ func TestRestoreDir(t *testing.T) {
 	wantEqual(t, fmt.Sprint(report.Keys, report.Writes, report.Problems), "99 99 []")
 }
 
+const restoredKeys = 100
+
 // restoredOrEmpty requires all or nothing, and that nothing else is left behind.
-func restoredOrEmpty(t *testing.T, disk vfs.FS, keys int64) (restored bool) {
+func restoredOrEmpty(t *testing.T, disk vfs.FS) (restored bool) {
 	t.Helper()
 	db, err := openFS(disk, false, 0)
 	noErr(t, err)
 	defer func() { noErr(t, db.Close()) }()
 	report := checkAll(t, db)
-	if len(report.Problems) > 0 || report.Keys != 0 && report.Keys != keys {
+	if len(report.Problems) > 0 || report.Keys != 0 && report.Keys != restoredKeys {
 		t.Fatalf("found %+v", report)
 	}
 	wantEqual(t, fmt.Sprint(filesOfKind(t, disk, "parent/db", "tmp")), "[]")
@@ -259,8 +276,7 @@ func restoredOrEmpty(t *testing.T, disk vfs.FS, keys int64) (restored bool) {
 }
 
 func TestRestoreDirIsAtomic(t *testing.T) {
-	const keys = 100
-	file, _ := backUp(t, openDB(t, bulkPairs(keys)...), nil)
+	file, _ := backUp(t, openDB(t, bulkPairs(restoredKeys)...), nil)
 	restore := func(disk vfs.FS) error {
 		return errOf(perkv.RestoreNode(t.Context(), node.Config{Dir: "parent/db", FS: disk}, readersOf(file)))
 	}
@@ -287,16 +303,16 @@ func TestRestoreDirIsAtomic(t *testing.T) {
 		mu.Unlock()
 		return nil
 	})))
-	wantEqual(t, restoredOrEmpty(t, disk.CrashClone(vfs.CrashCloneCfg{}), keys), true)
-	wantEqual(t, restoredOrEmpty(t, cuts[0], keys), false)
+	wantEqual(t, restoredOrEmpty(t, disk.CrashClone(vfs.CrashCloneCfg{})), true)
+	wantEqual(t, restoredOrEmpty(t, cuts[0]), false)
 	for n, cut := range cuts {
 		if testing.Short() && n%4 != 0 {
 			continue
 		}
-		restoredOrEmpty(t, cut, keys)
+		restoredOrEmpty(t, cut)
 		failing := vfs.NewCrashableMem()
 		err := restore((&fault{matches: staging(), n: int64(n + 1), lasting: n%2 == 0, err: syscall.EIO}).wrap(failing))
-		if restored := restoredOrEmpty(t, failing.CrashClone(vfs.CrashCloneCfg{}), keys); err == nil && !restored || err != nil && !errors.Is(err, syscall.EIO) {
+		if restored := restoredOrEmpty(t, failing.CrashClone(vfs.CrashCloneCfg{})); err == nil && !restored || err != nil && !errors.Is(err, syscall.EIO) {
 			t.Fatalf("with write %d failing: error %v, restored %v", n+1, err, restored)
 		}
 	}

@@ -43,8 +43,9 @@ func (api) TestCheckCounts(t *testing.T) {
 		r := checkAll(t, db, ranges...)
 		wantEqual(t, fmt.Sprint(r.Keys, r.Writes, r.Values, r.Problems), want)
 	}
-	for range db.Check(t.Context()) {
-		break
+	for _, err := range db.Check(t.Context()) {
+		noErr(t, err)
+		break // it must stop when told to
 	}
 	noErr(t, db.Close())
 	var failure error

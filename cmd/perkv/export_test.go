@@ -7,7 +7,7 @@ import (
 )
 
 func TestExportAndImport(t *testing.T) {
-	onBoth(t, func(t *testing.T, newDB func() cli) {
+	onBoth(t, func(_ *testing.T, newDB func() cli) {
 		c := newDB()
 		c.ok(`put a/1 "梨\n"`+"\n"+`put a/2 ""`+"\n"+`put "b\xff" "\x00"`, "shell")
 		const want = `{"key":"a/1","value":"梨\n"}` + "\n" + `{"key":"a/2","value":""}` + "\n" + `{"key_base64":"Yv8=","value_base64":"AA=="}` + "\n"

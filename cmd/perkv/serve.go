@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"strings"
-	"syscall"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
@@ -84,11 +84,11 @@ If the disk fails, it exits with 1.`,
 // serve runs a server until ctx ends or the disk fails.
 func serve(ctx context.Context, cfg server.Config) error {
 	s, err := server.Start(ctx, cfg)
-	switch {
+	switch failure, ofNetwork := errors.AsType[*net.OpError](err); {
 	case errors.Is(err, server.ErrUnsafe):
 		return misuse(fmt.Errorf("%w: give --tls-ca, --tls-cert and --tls-key, or --insecure", err))
-	case errors.Is(err, syscall.EADDRINUSE):
-		return advised{err, "Stop what is listening there, or choose another port with --listen."}
+	case ofNetwork && failure.Op == "listen":
+		return advised{err, "Stop whatever is listening there, or choose another address with --listen."}
 	case errors.Is(err, perkv.ErrInUse):
 		return advised{err, "Stop the program or server that has it open, or name another with --dir."}
 	case errors.Is(err, cluster.ErrNoAnswer):

@@ -112,7 +112,7 @@ func TestServe(t *testing.T) {
 	}
 	dir.fails(exitFailed, "use --addr", "", "get", "pear")
 	dir.fails(exitFailed, "Stop the program or server", "", "serve", "--listen", "127.0.0.1:0")
-	newCLI(t).fails(exitFailed, "choose another port", "", "serve", "--listen", c.addr)
+	newCLI(t).fails(exitFailed, "choose another address", "", "serve", "--listen", c.addr)
 	if status, log := stop(); status != exitDone || !strings.HasSuffix(log, "msg=stopped\n") || strings.Contains(log, "level=ERROR") {
 		t.Errorf("status %d, log\n%s", status, log)
 	}

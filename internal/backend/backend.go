@@ -21,7 +21,8 @@ import (
 // make one without a constructor that users could call.
 var NewDB func(client *txn.Client, b Backend, readOnly bool) any
 
-// OpenDB, set in the same way, opens a *perkv.DB with a file system and a clock of the caller's choosing.
+// OpenDB opens a *perkv.DB with a file system and a clock of the caller's choosing.
+// It is set in the same way.
 var OpenDB func(node.Config) (any, error)
 
 // A Backend has the methods of perkv.DB that are not about transactions.

@@ -187,7 +187,7 @@ func (h runs) Less(i, j int) bool {
 	return cmp.Or(bytes.Compare(h[i].key, h[j].key), h[i].age-h[j].age) < 0
 }
 
-func (h *runs) Push(r any) { *h = append(*h, r.(*run)) } //nolint:errcheck // it holds nothing else
+func (h *runs) Push(r any) { *h = append(*h, r.(*run)) }
 
 func (h *runs) Pop() any {
 	r := (*h)[len(*h)-1]
