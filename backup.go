@@ -19,11 +19,12 @@ var ErrBadBackup = backup.ErrBad
 type BackupOptions struct {
 	// Since, if set, is the Timestamp of an earlier backup, and only the changes
 	// after it are written. If history no longer reaches back so far, the backup
-	// fails with [ErrSnapshotTooOld].
+	// fails with [ErrSnapshotTooOld]. Only [BackupInfo.Follows] shows that the earlier
+	// backup was of the same data.
 	Since Timestamp
 	// Hold, if set, keeps history at this backup's timestamp for so long, whatever
 	// the retention, so that the next can be incremental. It is a [DB.Hold] named
-	// "backup/" and the timestamp.
+	// by [BackupInfo.HoldName].
 	Hold time.Duration
 }
 
@@ -44,6 +45,9 @@ func backupInfo(info backup.Info, err error) (BackupInfo, error) {
 	}
 	return BackupInfo{Timestamp(info.TS), Timestamp(info.Since), int64(info.Keys), int64(info.Changes), info}, nil
 }
+
+// HoldName returns the name of the hold that [BackupOptions] can ask for.
+func (b BackupInfo) HoldName() string { return fmt.Sprint("backup/", b.Timestamp) }
 
 // Follows returns nil if the backup can be restored right after earlier, and
 // otherwise an [ErrBadBackup] that says why not. A full backup follows the zero
@@ -82,7 +86,7 @@ func (db *DB) Backup(ctx context.Context, w io.Writer, opts *BackupOptions) (Bac
 	}
 	info, err := backup.Write(w, opts.Since.internal(), ts.internal(), allPairs(&base), allPairs(&snapshot))
 	if err == nil && opts.Hold > 0 {
-		err = db.Hold(ctx, fmt.Sprint("backup/", ts), ts, opts.Hold)
+		err = db.Hold(ctx, BackupInfo{Timestamp: ts}.HoldName(), ts, opts.Hold)
 	}
 	return backupInfo(info, err)
 }

@@ -14,6 +14,8 @@ type Records struct {
 	Locks  []LockRecord
 	Writes []WriteRecord
 	Values []ValueRecord
+	// More says that the records take over 32 MiB, and the rest are left out.
+	More bool
 }
 
 // A LockRecord is a transaction's claim on a key.
@@ -57,7 +59,7 @@ func (db *DB) Inspect(ctx context.Context, key []byte) (Records, error) {
 	if err != nil {
 		return Records{}, err
 	}
-	var r Records
+	r := Records{More: stored.More}
 	if entry := stored.Lock; entry != nil {
 		for _, l := range entry.Holders {
 			r.Locks = append(r.Locks, LockRecord{

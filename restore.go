@@ -27,8 +27,9 @@ func (db *DB) Restore(ctx context.Context, backups ...io.Reader) (BackupInfo, er
 	if err != nil {
 		return BackupInfo{}, err
 	}
-	// Not Update, since the backups cannot be read twice.
-	tx, err := db.Begin(ctx, WithIsolation(SnapshotIsolation))
+	// Not Update, since the backups cannot be read twice. Serializable, so that a key
+	// that another writes meanwhile is a conflict.
+	tx, err := db.Begin(ctx)
 	if err != nil {
 		return BackupInfo{}, err
 	}

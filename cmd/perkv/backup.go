@@ -1,9 +1,11 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -42,11 +44,28 @@ An incremental backup needs history back to the backup before it. Give that one
 		case sameFile(name, *since):
 			return misuse(fmt.Errorf("%s is the backup that this one builds on: name a new file", name))
 		}
+		if _, err := os.Stat(name); err == nil && *since != "" && !toStdout {
+			// Given only a timestamp, nothing says which files the new one builds on.
+			if err := verifyFiles(cmd, []string{name}, func(_ string, old perkv.BackupInfo) error {
+				if ts, err := strconv.ParseUint(*since, 10, 64); old.Since == 0 || err == nil && uint64(old.Timestamp) <= ts {
+					return errBuildsOn
+				}
+				return nil
+			}); errors.Is(err, errBuildsOn) {
+				return misuse(err)
+			}
+		}
 		info, written, err := takeBackup(cmd, db, name, *since, opts)
 		if err != nil {
 			return err
 		}
 		fmt.Fprintf(cmd.ErrOrStderr(), "Wrote %s: %s.\n", size(written), describeBackup(info))
+		if *since == fmt.Sprint(info.Since) {
+			fmt.Fprintln(cmd.ErrOrStderr(), "A timestamp does not show that it follows your earlier backup. 'perkv verify EARLIER NEW' does.")
+		}
+		if opts.Hold > 0 {
+			fmt.Fprintf(cmd.ErrOrStderr(), "History is held for %v, or until 'perkv gc --release %s'.\n", opts.Hold, info.HoldName())
+		}
 		switch {
 		case *asJSON:
 			err = printJSON(cmd.OutOrStdout(), backupJSON(info))
@@ -57,6 +76,8 @@ An incremental backup needs history back to the backup before it. Give that one
 	}
 	return cmd
 }
+
+var errBuildsOn = errors.New("an incremental backup may build on this one: name a new file")
 
 func takeBackup(cmd *cobra.Command, db *database, name, since string, opts perkv.BackupOptions) (info perkv.BackupInfo, written int64, err error) {
 	ctx := cmd.Context()
@@ -83,6 +104,9 @@ func takeBackup(cmd *cobra.Command, db *database, name, since string, opts perkv
 			}
 			return err
 		})
+		if err != nil && opts.Hold > 0 && info.Timestamp != 0 {
+			err = errors.Join(err, opened.ReleaseHold(context.WithoutCancel(ctx), info.HoldName()))
+		}
 		return err
 	})
 	if errors.Is(err, perkv.ErrSnapshotTooOld) {

@@ -103,3 +103,18 @@ func TestBackupKeepsLinkAndMode(t *testing.T) {
 		t.Errorf("got %v and %v", info, err)
 	}
 }
+
+func TestIncrementalDoesNotReplaceWhatItBuildsOn(t *testing.T) {
+	c := newCLI(t)
+	c.ok("", "put", "k", "v")
+	full := filepath.Join(t.TempDir(), "full")
+	since := strings.TrimSpace(c.reports("Wrote", "", "backup", full))
+	before := c.contents(full)
+	if c.fails(exitMisuse, "name a new file", "", "backup", full, "--since", since); c.contents(full) != before {
+		t.Fatal("the full backup was replaced")
+	}
+}
+
+func TestErrorShowsNoControlBytes(t *testing.T) {
+	newCLI(t).fails(exitFailed, "a\uFFFD[2Jb", "", "import", "a\x1b[2Jb")
+}

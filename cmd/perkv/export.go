@@ -42,7 +42,10 @@ replaced only once the export is whole.
 			})
 			return err
 		})
-		if err == nil && name != standardStream {
+		if err != nil && name == standardStream && !isTerminal(cmd.OutOrStdout()) {
+			// An import at the other end of a pipe must not take what it has got for the whole.
+			_ = printJSON(cmd.OutOrStdout(), object{"error": "the export failed here"})
+		} else if err == nil && name != standardStream {
 			fmt.Fprintf(cmd.ErrOrStderr(), "Exported %s in %s.\n", count(keys, "key"), size(written))
 		}
 		return err
@@ -54,8 +57,6 @@ func exportPairs(w io.Writer, tx *perkv.Txn, r perkv.Range) (keys int64, _ error
 	var line []byte
 	for pair, err := range tx.Scan(r) {
 		if err != nil {
-			// An import at the other end of a pipe must not take what it has got for the whole.
-			_ = printJSON(w, object{"error": "the export failed here"})
 			return keys, err
 		}
 		line = jsonl.AppendPair(line[:0], pair.Key, pair.Value)

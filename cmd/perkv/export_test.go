@@ -50,3 +50,13 @@ func TestWrongFileCreatesNothing(t *testing.T) {
 	c.fails(exitMisuse, "is a directory", "", "restore", t.TempDir())
 	c.createdNothing()
 }
+
+func TestExportThatCannotStartFailsTheImportAfterIt(t *testing.T) {
+	var piped strings.Builder
+	if status, _ := newCLI(t).run(t.Context(), nil, &piped, "export"); status != exitFailed {
+		t.Fatalf("exported a missing directory, with status %d", status)
+	}
+	if status, _ := newCLI(t).run(t.Context(), strings.NewReader(piped.String()), &piped, "import", "-"); status == exitDone {
+		t.Fatal("the import succeeded")
+	}
+}

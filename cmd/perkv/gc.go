@@ -23,6 +23,7 @@ has the database open. It is safe to interrupt.`,
 	}
 	var opts perkv.Options
 	durationFlag(cmd, &opts.Retention, "retention", "keep history for `D`, now and from now on")
+	release := cmd.Flags().StringArray("release", nil, "first end the hold on history that has this `NAME`")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if db.remote() && opts.Retention != 0 {
@@ -31,7 +32,14 @@ has the database open. It is safe to interrupt.`,
 		if err := db.checkExists(cmd.Context()); err != nil {
 			return err
 		}
-		return db.with(cmd.Context(), opts, func(opened *perkv.DB) error { return collect(cmd, opened, *asJSON) })
+		return db.with(cmd.Context(), opts, func(opened *perkv.DB) error {
+			for _, name := range *release {
+				if err := opened.ReleaseHold(cmd.Context(), name); err != nil {
+					return err
+				}
+			}
+			return collect(cmd, opened, *asJSON)
+		})
 	}
 	return cmd
 }

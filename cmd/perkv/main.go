@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/grpclog"
 
 	"github.com/perkv/perkv/internal/shell"
+	"github.com/perkv/perkv/internal/text"
 )
 
 const (
@@ -52,19 +53,21 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	cmd, err := root.ExecuteContextC(ctx)
 	_, badStatement := errors.AsType[shell.MisuseError](err)
 	_, badInput := errors.AsType[misuseError](err)
-	switch {
-	case err == nil:
+	if err == nil {
 		return exitDone
+	}
+	message := text.Lines(err.Error()) // it may quote a file's name
+	switch {
 	case !accepted || badInput:
-		fmt.Fprintf(stderr, "perkv: %v\nSee '%s --help'.\n", err, cmd.CommandPath())
+		fmt.Fprintf(stderr, "perkv: %v\nSee '%s --help'.\n", message, cmd.CommandPath())
 		return exitMisuse
 	case badStatement:
-		fmt.Fprintln(stderr, "perkv:", err)
+		fmt.Fprintln(stderr, "perkv:", message)
 		return exitMisuse
 	case errors.Is(err, context.Canceled):
 		fmt.Fprintln(stderr, "perkv: interrupted")
 	default:
-		fmt.Fprintln(stderr, strings.TrimSpace(fmt.Sprintf("perkv: %v\n%s", err, advice(err))))
+		fmt.Fprintln(stderr, strings.TrimSpace(fmt.Sprintf("perkv: %v\n%s", message, advice(err))))
 	}
 	return exitFailed
 }

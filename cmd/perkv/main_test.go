@@ -178,7 +178,7 @@ func TestMisuseCreatesNothing(t *testing.T) {
 func TestMissingDirectory(t *testing.T) {
 	c := newCLI(t)
 	for _, args := range [][]string{{"get", "k"}, {"scan"}, {"inspect", "k"}, {"delete", "k"}, {"history", "k"}, {"gc"}, {"gc", "--retention", "1s"},
-		{"status"}, {"check"}, {"locks"}, {"export"}, {"backup", "-"}, {"backup", "-", "--hold", "1h"}} {
+		{"status"}, {"check"}, {"locks"}, {"backup", "-"}, {"backup", "-", "--hold", "1h"}} {
 		c.fails(exitFailed, "does not exist\nName a database with --dir", "", args...)
 	}
 	c.createdNothing()

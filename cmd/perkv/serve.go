@@ -14,6 +14,7 @@ import (
 	"github.com/perkv/perkv"
 	"github.com/perkv/perkv/internal/cluster"
 	"github.com/perkv/perkv/internal/node"
+	"github.com/perkv/perkv/internal/placement"
 	"github.com/perkv/perkv/internal/server"
 )
 
@@ -104,6 +105,9 @@ func serve(ctx context.Context, cfg server.Config) error {
 		if errors.Is(failure, cluster.ErrRemoved) {
 			log.Info("stopping, because this node has been removed from its cluster")
 			return s.Close()
+		}
+		if errors.Is(failure, placement.ErrRefused) {
+			return errors.Join(failure, s.Close())
 		}
 		log.Error("stopping, because the disk has failed", "error", failure)
 		_ = s.Close() // it can only report the same failure

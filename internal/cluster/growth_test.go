@@ -242,3 +242,21 @@ func TestStopHandsLeadershipOver(t *testing.T) {
 	noErr(t, err)
 	r.wantContents(db, added...)
 }
+
+// The second node has to elect itself with the vote of one that has no data for
+// the new region, and to fill that one before it can commit anything.
+func TestLeaderFillsTheFollowerThatItNeeds(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 3, cluster.Tuning{MaxLog: 4 << 10})
+	db, pairs := r.dial(), manyPairs("k", 100, 4000)
+	_, leader := r.get("k", r.now())
+	away := r.Nodes[leader.Peer.StoreId%3]
+	away.CutPower()
+	r.split("k0050")
+	for part := range slices.Chunk(pairs, 5) {
+		r.put(db, part...)
+	}
+	leader.node.CutPower()
+	away.Restart()
+	r.wantContents(db, pairs...)
+}

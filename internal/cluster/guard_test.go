@@ -1,12 +1,14 @@
 package cluster_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/perkv/perkv"
 	"github.com/perkv/perkv/internal/backend"
@@ -188,4 +190,43 @@ func TestOnlyANodeCertificateCanJoin(t *testing.T) {
 	for _, s := range []*servertest.Server{first, second} {
 		wantErr(t, cluster.JoinWith(t.Context(), s.Addr, certs.Client), "OU=perkv-node")
 	}
+}
+
+func TestWipedNodeStartedAloneStops(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 3, cluster.Tuning{})
+	wiped := r.Nodes[0]
+	wiped.CutPower()
+	wiped.Config = onDisk(t.TempDir())
+	wiped.Config.Listen = wiped.Addr
+	wiped.Restart()
+	defer wiped.Stop() // before its directory goes
+	r.await("it to stop", func() error {
+		if wiped.Healthy().Err() == nil {
+			return errors.New("it serves an empty database")
+		}
+		return nil
+	})
+	wantErr(t, context.Cause(wiped.Healthy()), "perkv node remove 1")
+}
+
+func TestNodesThatSwapAddressesKeepTheirData(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 3, cluster.Tuning{})
+	db := r.dial()
+	r.put(db, "k=v")
+	a, b := r.Nodes[1], r.Nodes[2]
+	r.await("the key on every node", func() error {
+		if total, err := check(t.Context(), db); total.Keys != 3 {
+			return errors.Join(err, errors.New("it is not"))
+		}
+		return nil
+	})
+	a.Stop()
+	b.Stop()
+	a.Config.Listen = b.Addr
+	a.Restart()
+	time.Sleep(20 * tick) // for heartbeats that are meant for the other
+	a.Stop()
+	noErr(t, cluster.Detach(a.Config.Node))
 }

@@ -142,7 +142,7 @@ func ask(ctx context.Context, cfg *Config, req joinRequest, timeout time.Duratio
 			return nil, failure
 		}
 		attempt, cancel := context.WithTimeout(ctx, timeout)
-		self, err = callJoin.over(attempt, conn, &caller{Address: cfg.Address}, req)
+		self, err = callJoin.over(attempt, conn, &caller{Address: cfg.Address}, 0, req)
 		cancel()
 		if _ = conn.Close(); !Transient(err) {
 			break

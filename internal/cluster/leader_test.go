@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"testing"
 	"time"
@@ -120,20 +121,25 @@ func TestFollowerSendsReadsToTheLeader(t *testing.T) {
 	})
 }
 
+func (r *rig) lock(key string, startTS uint64) target {
+	locked, first := send(r, key, func(to target) (*pb.PessimisticLockResponse, error) {
+		return to.KvPessimisticLock(r.Context(), &pb.PessimisticLockRequest{
+			Context: to.Context, Mutations: []*pb.Mutation{{Op: pb.Op_PessimisticLock, Key: []byte(key)}},
+			PrimaryLock: []byte(key), StartVersion: startTS, ForUpdateTs: startTS, LockTtl: 600_000,
+		})
+	})
+	if len(locked.Errors) > 0 {
+		r.Fatal(locked)
+	}
+	return first
+}
+
 // The lock was in one leader's memory alone, so the next let a writer past it.
 func TestLockInMemoryDoesNotOutliveAnotherLeader(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 3, cluster.Tuning{})
 	startTS := r.now()
-	locked, first := send(r, "k", func(to target) (*pb.PessimisticLockResponse, error) {
-		return to.KvPessimisticLock(t.Context(), &pb.PessimisticLockRequest{
-			Context: to.Context, Mutations: []*pb.Mutation{{Op: pb.Op_PessimisticLock, Key: []byte("k")}},
-			PrimaryLock: []byte("k"), StartVersion: startTS, ForUpdateTs: startTS, LockTtl: 600_000,
-		})
-	})
-	if len(locked.Errors) > 0 {
-		t.Fatal(locked)
-	}
+	first := r.lock("k", startTS)
 	r.leadOn(first.node, "k")
 	r.depose("k")
 	r.write(pb.Op_Put, "k")
@@ -255,4 +261,36 @@ func TestDeadlockAcrossNodes(t *testing.T) {
 		}
 		return nil
 	})
+}
+
+func TestHandoverKeepsLocksInMemory(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 3, cluster.Tuning{})
+	r.await("a handover that an election did not forestall", func() error {
+		r.AwaitReplicas(3)
+		key := fmt.Sprint(r.now())
+		leader := r.lock(key, r.now()).node
+		leader.Restart()
+		if resp := r.prewrite(prewriteOf(pb.Op_Put, key, r.now())); len(resp.Errors) == 0 || resp.Errors[0].Locked == nil {
+			return fmt.Errorf("a writer got %v", resp)
+		}
+		return nil
+	})
+}
+
+func TestErasureReachesThePagesOfAnEarlierLeader(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 3, cluster.Tuning{})
+	db, pairs := r.dial(), manyPairs("k", 50, 10)
+	r.put(db, pairs...)
+	for range 4 {
+		r.wantContents(db, pairs...)
+	}
+	old, _ := r.depose("k")
+	send(r, "k", func(to target) (*pb.DeleteRangeResponse, error) {
+		return to.KvDeleteRange(t.Context(), &pb.DeleteRangeRequest{Context: to.Context, StartKey: []byte("k0001"), EndKey: []byte("l")})
+	})
+	r.Network.Heal()
+	r.leadOn(old.node, "k")
+	r.wantContents(db, pairs[0])
 }

@@ -117,6 +117,8 @@ func (l *lone) Held() (held []*region.Descriptor) {
 	return held
 }
 
+func (l *lone) Led() []*region.Descriptor { return l.Held() }
+
 func (l *lone) Enter(_ context.Context, id region.ID) (Visit, error) {
 	if r := l.state.Map().Region(id); r != nil {
 		return Visit{Region: r.Descriptor}, nil
@@ -150,7 +152,8 @@ func (l *lone) Split(_ context.Context, r region.Status, cuts [][]byte) ([]*regi
 
 // Register answers only a node that wants to join, and only with "not yet".
 func (l *lone) Register(server *grpc.Server) {
-	s := newService(l.cfg, l.clusterID)
+	s := newService(l.cfg, l)
+	s.mistaken = l.checkWiped
 	callJoin.serve(s, func(_ context.Context, _ region.NodeID, req *joinRequest) (*identity, error) {
 		if err := req.check(l.clusterID, l.state.Map()); err != nil || req.Cluster != 0 {
 			return nil, err
@@ -159,6 +162,15 @@ func (l *lone) Register(server *grpc.Server) {
 		return nil, ErrGrowing
 	})
 	s.register(server, nil)
+}
+
+// checkWiped stops a node that a cluster looks for here, if it has nothing. Its
+// directory was lost, and clients would take an empty database for theirs.
+func (l *lone) checkWiped(from caller) {
+	if occupied, err := replica.Occupied(l.local.Engine, new(region.Descriptor)); err == nil && len(occupied) == 0 && !l.cfg.Ephemeral {
+		l.stop(fmt.Errorf("%w: the cluster of %s has node %d at this address, but this directory is empty; if that node's data is lost, "+
+			"run 'perkv node remove %[3]d' and start again with --join", placement.ErrRefused, from.Address, from.To))
+	}
 }
 
 func (l *lone) Close() error {

@@ -51,7 +51,7 @@ func openMember(e *engine.Engine, cfg *Config, self *identity) (Node, error) {
 	m := &member{cfg: cfg, log: cfg.Node.Logger, started: time.Now()}
 	m.self.Store(self)
 	m.peers = peers{
-		m: m, self: caller{self.Cluster, self.Node, cfg.Address, rand.Uint64()},
+		m: m, self: caller{Cluster: self.Cluster, Node: self.Node, Address: cfg.Address, Boot: rand.Uint64()},
 		links: map[region.NodeID]*link{}, removed: map[region.NodeID]bool{},
 	}
 	m.reporter.init(m)
@@ -112,6 +112,13 @@ func (m *member) Conn(n region.NodeID) (*grpc.ClientConn, error) {
 	return nil, errNoNode(n)
 }
 
+func (m *member) Led() (led []*region.Descriptor) {
+	for _, r := range m.reporter.leading() {
+		led = append(led, r.Descriptor)
+	}
+	return led
+}
+
 func (m *member) Enter(ctx context.Context, id region.ID) (Visit, error) {
 	if id == region.Placement {
 		return Visit{}, replica.ErrNoReplica
@@ -156,7 +163,7 @@ var (
 )
 
 func (m *member) Register(server *grpc.Server) {
-	s := newService(m.cfg, m.ClusterID())
+	s := newService(m.cfg, m)
 	s.handle(callChunk, m.peers.receiveChunk)
 	callJoin.serve(s, m.admitNode)
 	callOrder.serve(s, m.obey)

@@ -35,6 +35,8 @@ type Config struct {
 	Node node.Config
 	// Address is how clients and other nodes reach this one.
 	Address string
+	// Ephemeral says that the system picked the port, so that its last user was no relation.
+	Ephemeral bool
 	// Join lists nodes of the cluster that a new directory is to join.
 	Join []string
 	// TLS is this node's certificate and the CA, or nil.
@@ -89,8 +91,9 @@ type Node interface {
 	Enter(context.Context, region.ID) (Visit, error)
 	// Prompt reports whether a read at a timestamp is unlikely to wait for another node.
 	Prompt(region.ID, tso.Timestamp) bool
-	// Held returns the regions that this node has the data of.
+	// Held returns the regions that this node has the data of, and Led those that it serves.
 	Held() []*region.Descriptor
+	Led() []*region.Descriptor
 	// Reached reports whether the oracle is known, without asking, to have got to a timestamp.
 	Reached(tso.Timestamp) bool
 

@@ -156,7 +156,7 @@ func (p *peers) learn(n placement.Node, firsthand bool) *link {
 func (p *peers) feed(ctx context.Context, n region.NodeID, l *link) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	stream, err := l.conn.NewStream(p.self.sign(ctx), &packetStream, "/"+serviceName+"/"+packetStream.StreamName)
+	stream, err := l.conn.NewStream(p.self.sign(ctx, n), &packetStream, "/"+serviceName+"/"+packetStream.StreamName)
 	for err == nil {
 		select {
 		case packet := <-l.queue:
@@ -203,7 +203,7 @@ func (p *peers) SendChunk(ctx context.Context, to region.NodeID, chunk []byte) (
 	if err != nil {
 		return false, err
 	}
-	resp, err := invoke(ctx, conn, &p.self, callChunk, chunk)
+	resp, err := invoke(ctx, conn, &p.self, to, callChunk, chunk)
 	return len(resp) > 0, err
 }
 

@@ -47,11 +47,14 @@ type caller struct {
 	Address string
 	// Boot is new at each start.
 	Boot uint64
+	// To is the node that the call is meant for. Another may have its address by now.
+	To region.NodeID
 }
 
 const callerKey = "perkv-caller-bin"
 
-func (c *caller) sign(ctx context.Context) context.Context {
+func (c caller) sign(ctx context.Context, to region.NodeID) context.Context {
+	c.To = to
 	return metadata.AppendToOutgoingContext(ctx, callerKey, string(encode(c)))
 }
 
@@ -68,10 +71,13 @@ type service struct {
 	desc      grpc.ServiceDesc
 	secure    bool
 	clusterID uint64
+	node      region.NodeID
+	// mistaken, if set, is told of a node of another cluster that takes this one for its peer.
+	mistaken func(caller)
 }
 
-func newService(cfg *Config, clusterID uint64) *service {
-	return &service{grpc.ServiceDesc{ServiceName: serviceName, HandlerType: (*any)(nil)}, cfg.TLS != nil, clusterID}
+func newService(cfg *Config, n Node) *service {
+	return &service{desc: grpc.ServiceDesc{ServiceName: serviceName, HandlerType: (*any)(nil)}, secure: cfg.TLS != nil, clusterID: n.ClusterID(), node: n.ID()}
 }
 
 // admit returns the caller, if it is a node and, unless it is joining, of this cluster.
@@ -85,7 +91,13 @@ func (s *service) admit(ctx context.Context, joining bool) (c caller, _ error) {
 		return c, fmt.Errorf("%w: the caller is not a node", placement.ErrRefused)
 	}
 	if c.Cluster != s.clusterID && !joining {
+		if s.mistaken != nil {
+			s.mistaken(c)
+		}
 		return c, errOtherCluster(c.Cluster, s.clusterID)
+	}
+	if c.To != s.node && c.To != 0 {
+		return c, fmt.Errorf("%w: this is node %d, and not node %d", placement.ErrRefused, s.node, c.To)
 	}
 	return c, nil
 }
@@ -168,9 +180,9 @@ type refusal string
 func (r refusal) Error() string { return string(r) }
 func (refusal) Unwrap() error   { return placement.ErrRefused }
 
-func invoke(ctx context.Context, conn *grpc.ClientConn, from *caller, name string, req []byte) ([]byte, error) {
+func invoke(ctx context.Context, conn *grpc.ClientConn, from *caller, to region.NodeID, name string, req []byte) ([]byte, error) {
 	var resp wrapperspb.BytesValue
-	err := conn.Invoke(from.sign(ctx), "/"+serviceName+"/"+name, wrapperspb.Bytes(req), &resp)
+	err := conn.Invoke(from.sign(ctx, to), "/"+serviceName+"/"+name, wrapperspb.Bytes(req), &resp)
 	return resp.Value, fromStatus(err)
 }
 
@@ -188,8 +200,8 @@ func (c call[Req, Resp]) serve(s *service, fn func(ctx context.Context, from reg
 	})
 }
 
-func (c call[Req, Resp]) over(ctx context.Context, conn *grpc.ClientConn, from *caller, req Req) (resp Resp, _ error) {
-	body, err := invoke(ctx, conn, from, string(c), encode(req))
+func (c call[Req, Resp]) over(ctx context.Context, conn *grpc.ClientConn, from *caller, to region.NodeID, req Req) (resp Resp, _ error) {
+	body, err := invoke(ctx, conn, from, to, string(c), encode(req))
 	if err != nil {
 		return resp, cmp.Or(ctx.Err(), err)
 	}
@@ -202,7 +214,7 @@ func (c call[Req, Resp]) on(ctx context.Context, m *member, to region.NodeID, re
 	if err != nil {
 		return resp, err
 	}
-	return c.over(ctx, conn, &m.peers.self, req)
+	return c.over(ctx, conn, &m.peers.self, to, req)
 }
 
 // placementTicks is how long a call waits for placement to have a leader.

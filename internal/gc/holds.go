@@ -180,6 +180,8 @@ func (h *Holds) Retention() time.Duration { return time.Duration(h.retention.Loa
 const (
 	holdPrefix  = "hold/"
 	maxHoldName = 256
+	// maxHolds is far more than a server has clients, each of which may keep one.
+	maxHolds = 16 << 10
 )
 
 // Hold keeps history at ts readable for a while, across restarts. It replaces
@@ -206,6 +208,9 @@ func (h *Holds) Hold(name string, ts tso.Timestamp, ttl time.Duration) error {
 				return err
 			}
 		}
+	}
+	if _, replaces := h.named[name]; !replaces && len(h.named) >= maxHolds {
+		return fmt.Errorf("number of holds %w: the limit is %d", errs.ErrTooLarge, maxHolds)
 	}
 	hold := namedHold{ts, now.Add(ttl)}
 	record := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(hold.ts)), uint64(hold.expires))

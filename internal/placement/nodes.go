@@ -115,7 +115,7 @@ func (s *State) Drain(id region.NodeID, alive func(region.NodeID) bool) error {
 		live := m.count(func(n Node) bool { return n.Phase == Active && alive(n.ID) })
 		if want := m.wanted(); want == 0 {
 			return fmt.Errorf("%w: node %d is the last one", ErrRefused, id)
-		} else if live < want {
+		} else if live < want && alive(id) {
 			return fmt.Errorf("%w: each region needs %d nodes, and only %d that are up would stay; start or remove those that are down first", ErrRefused, want, live)
 		}
 		for r := range m.Groups() {

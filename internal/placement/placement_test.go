@@ -189,3 +189,19 @@ func TestLastWaitOfACycleIsItsVictim(t *testing.T) {
 		t.Fatal("a wait that has ended still counts")
 	}
 }
+
+func TestTwoDeadNodesDoNotBlockEachOthersRemoval(t *testing.T) {
+	w := newWorld(t, 8)
+	for range 3 {
+		w.join()
+	}
+	for _, n := range []region.NodeID{4, 3} {
+		w.settle()
+		w.kill(n)
+	}
+	noErr(t, w.Drain(3, w.alive))
+	noErr(t, w.Drain(4, w.alive))
+	if w.settle(); w.Map().Node(3).Phase != Removed || w.Map().Node(4).Phase != Removed {
+		t.Fatalf("the nodes are %v", w.Map().Nodes())
+	}
+}

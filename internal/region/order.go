@@ -30,8 +30,11 @@ type Order struct {
 // Order returns an order that does nothing yet.
 func (d *Descriptor) Order() Order { return Order{Region: d.ID, Version: d.Version, Config: d.Config} }
 
-// Fits reports whether the order was meant for the region as it is.
-func (o *Order) Fits(d *Descriptor) bool { return o.Version == d.Version && o.Config == d.Config }
+// Fits reports whether the order was meant for the region as it is. A frozen one
+// must stay as its neighbour is told that it is.
+func (o *Order) Fits(d *Descriptor) bool {
+	return o.Version == d.Version && o.Config == d.Config && (!d.Frozen || o.Successor != 0)
+}
 
 func (o *Order) String() string {
 	switch {

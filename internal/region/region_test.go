@@ -32,6 +32,9 @@ func TestRegionIsAbsorbedOnce(t *testing.T) {
 	if left.Absorb(parts[1]) != nil || left.Freeze(0).Absorb(frozen) != nil || frozen.Absorb(left.Freeze(0)) != nil {
 		t.Fatal("absorbed a live region, or into a frozen one")
 	}
+	if split := frozen.Order(); split.Fits(frozen) {
+		t.Fatal("a frozen region takes orders")
+	}
 	merged := left.Absorb(frozen)
 	if merged == nil || len(merged.Span.End) > 0 || merged.Version <= frozen.Version {
 		t.Fatalf("merged into %+v", merged)

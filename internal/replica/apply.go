@@ -40,7 +40,7 @@ func (g *group) apply(e *raftpb.Entry) error {
 		if own && g.change != nil && g.change.proposed && g.change.Move != "" {
 			g.finishChange(ErrStale) // Raft put this in the place of a move that came too soon
 		}
-	case own:
+	case own && g.tenure != nil:
 		t := g.tenure
 		for _, p := range t.proposed[0] {
 			b.data, b.done = append(b.data, p.Mods), append(b.done, p)
@@ -119,7 +119,7 @@ func (g *group) applyMove(e *raftpb.Entry, o *region.Order) []*region.Descriptor
 		return nil
 	}
 	if o.Move == region.Remove && peer.ID == g.Peer {
-		g.destroy()
+		g.hollow() // it may be needed for a vote until placement knows that the others have applied this
 		return nil
 	}
 	change := g.confChange(o)
@@ -135,6 +135,7 @@ func (g *group) applyMove(e *raftpb.Entry, o *region.Order) []*region.Descriptor
 		delete(g.followers, peer.ID)
 	}
 	g.become(e, next)
+	g.host.batch.sync = true
 	if g.node.ApplyConfChange(change); g.tenure != nil {
 		// The majority behind the lease may not overlap the majorities to come.
 		g.leaseFrom = g.host.now
@@ -158,10 +159,10 @@ func (g *group) applySplit(e *raftpb.Entry, o *region.Order) []*region.Descripto
 		child.position = origin
 		child.restart(origin.Term)
 		if g.leading {
-			child.ledTerm = origin.Term // it keeps the locks in memory if it wins the next
+			child.ledTerm, child.current = origin.Term, g.current // it keeps the locks in memory if it wins the next
 			child.stand()
 		} else {
-			h.store.ForgetLocks(part.Span)
+			h.store.Forget(part.Span)
 		}
 	}
 	for _, part := range unwanted {
@@ -201,7 +202,7 @@ func (g *group) applyAbsorb(e *raftpb.Entry, right *region.Descriptor) []*region
 		gone.destroy()
 	}
 	h.wipe(right)
-	h.store.ForgetLocks(right.Span)
+	g.current = false
 	g.SafePoint = max(g.SafePoint, right.FrozenAt)
 	h.store.RaiseSafePoint(g.SafePoint)
 	g.become(e, merged)

@@ -8,6 +8,7 @@ import (
 
 	"go.etcd.io/raft/v3/raftpb"
 
+	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/region"
 )
 
@@ -71,7 +72,11 @@ func (g *group) proposeChange() {
 		return
 	}
 	var err error
+	if c.Successor != 0 || c.Absorb != nil {
+		err = g.storeLocks()
+	}
 	switch c.proposed = true; {
+	case err != nil:
 	case c.Successor != 0:
 		g.yieldAt = g.host.now + g.host.ticks(patienceTicks)
 		g.node.TransferLeader(uint64(c.Successor))
@@ -90,9 +95,19 @@ func (g *group) proposeChange() {
 	}
 }
 
+// storeLocks replicates the locks that are in memory alone, ahead of a change that would lose them.
+func (g *group) storeLocks() error {
+	locks := g.host.store.LocksToStore(g.Region.Span)
+	if len(locks) == 0 {
+		return nil
+	}
+	g.host.store.Forget(g.Region.Span)
+	return g.node.Propose(codec.AppendMods([]byte{entryWrite}, locks...))
+}
+
 func (g *group) checkEmpty() error {
 	occupied, err := Occupied(g.host.cfg.Engine, g.Region)
-	if err == nil && (len(occupied) > 0 || len(g.Region.Span.Start) == 0) {
+	if err == nil && (len(occupied)+len(g.host.store.LocksToStore(g.Region.Span)) > 0 || len(g.Region.Span.Start) == 0) {
 		return fmt.Errorf("%w: it is not empty, or has no left neighbour", ErrStale)
 	}
 	g.change.SafePoint = g.host.store.SafePoint()

@@ -16,6 +16,9 @@ import (
 // leadership is what a group keeps while it leads.
 type leadership struct {
 	leading bool
+	// current says that what the store remembers of the region has been right since
+	// this node last served it: no other has led, and the span has not grown.
+	current bool
 	// ledTerm is the last term that it led, unless another node is known to have led since.
 	ledTerm   uint64
 	tenure    *Tenure
@@ -65,7 +68,7 @@ func (g *group) startLeading(term uint64) {
 	if term != g.ledTerm+1 {
 		g.forgetLocks()
 	}
-	g.leadership = leadership{leading: true, ledTerm: term, followers: map[region.PeerID]*follower{}, awaitsSync: g.awaitsSync, probing: true}
+	g.leadership = leadership{leading: true, current: g.current, ledTerm: term, followers: map[region.PeerID]*follower{}, awaitsSync: g.awaitsSync, probing: true}
 	g.elections = 0
 	g.wake()
 }
@@ -74,8 +77,8 @@ func (g *group) startLeading(term uint64) {
 // have let a writer past them, and a prewrite that found one would not notice.
 func (g *group) forgetLocks() {
 	if g.ledTerm != 0 {
-		g.ledTerm = 0
-		g.host.store.ForgetLocks(g.Region.Span)
+		g.ledTerm, g.current = 0, false
+		g.host.store.Forget(g.Region.Span)
 		g.host.cfg.Report(region.Status{Descriptor: g.Region}) // for the part of a split that it meant to lead
 	}
 }
@@ -135,6 +138,10 @@ func (g *group) beginTenure() {
 			g.awaitsSync, h.unsynced = true, append(h.unsynced, g)
 		}
 	case !h.lingers(g.Region):
+		if !g.current { // only now, since a request that lingered may have taken a lock
+			h.store.Forget(g.Region.Span)
+			g.current = true
+		}
 		g.tenure = newTenure(g)
 		g.publish()
 		g.report()

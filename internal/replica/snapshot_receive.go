@@ -68,7 +68,7 @@ func (h *Host) acceptOffer(offer *chunkHeader) error {
 	switch term, _ := g.log.Term(offer.Index); {
 	case !g.Hollow && (term == offer.IndexTerm || offer.Index <= g.Applied):
 		return errNotNeeded
-	case offer.Term < g.node.BasicStatus().GetTerm() || offer.Index < g.Applied || offer.OnlyIfHollow && !g.Hollow:
+	case offer.Term < g.node.BasicStatus().GetTerm() || offer.Index < g.Truncated || offer.OnlyIfHollow && !g.Hollow:
 		return fmt.Errorf("%w: it is out of date", errRefused)
 	case g.leading || h.lingers(d):
 		return fmt.Errorf("%w: requests are still running", errRefused)

@@ -42,7 +42,7 @@ const (
 
 func (g *group) sendSnapshot(to region.Peer, f *follower) {
 	h := g.host
-	if h.sending >= maxSending || !g.caughtUp() || !h.cfg.Network.Alive(to.Node) || h.flush() != nil {
+	if h.sending >= maxSending || !h.cfg.Network.Alive(to.Node) || h.flush() != nil {
 		return
 	}
 	data := h.cfg.Engine.Snapshot()
@@ -50,9 +50,11 @@ func (g *group) sendSnapshot(to region.Peer, f *follower) {
 		h.fail(err)
 		return
 	}
+	// Even before its first commit, for which a new leader may need this very follower.
+	indexTerm, _ := g.log.Term(g.Applied)
 	// The safe point is read after the data is fixed, so that it covers all that was collected.
 	header := chunkHeader{
-		Region: g.Region, To: to.ID, Index: g.Applied, IndexTerm: g.ledTerm, Term: g.ledTerm, SafePoint: h.store.SafePoint(),
+		Region: g.Region, To: to.ID, Index: g.Applied, IndexTerm: indexTerm, Term: g.ledTerm, SafePoint: h.store.SafePoint(),
 		OnlyIfHollow: !f.outrun, Stream: rand.Uint64(),
 	}
 	h.sending++
@@ -80,7 +82,6 @@ func (g *group) sentSnapshot(header *chunkHeader, f *follower, err error) {
 	g.node.ReportSnapshot(uint64(header.To), raft.SnapshotFinish)
 	_ = g.node.Step(&raftpb.Message{Type: raftpb.MsgAppResp.Enum(), From: new(uint64(header.To)), Term: &header.Term, Index: &header.Index})
 	g.probing = true
-	g.report()
 }
 
 // stream returns nil once the receiver has everything up to the snapshot's index.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 
 	"github.com/perkv/perkv/internal/backend"
 	"github.com/perkv/perkv/internal/check"
@@ -76,7 +77,7 @@ func (s *service) answerHere(ctx context.Context, call string, req wire.AdminReq
 			return reply(&wire.AdminReply{Check: &report})
 		})
 	case wire.AdminLocks:
-		locks, err := local.Locks(ctx, req.Spans, req.Limit)
+		locks, err := local.Locks(ctx, within(req.Spans, s.cluster.Led()), req.Limit)
 		if err == nil {
 			reply(&wire.AdminReply{Locks: &locks})
 		}
@@ -113,9 +114,10 @@ func (s *service) answerAboutKey(ctx context.Context, call string, req wire.Admi
 
 // within returns the parts of some spans that lie in some regions.
 func within(spans []span.Span, regions []*region.Descriptor) (parts []span.Span) {
-	for _, in := range spans {
-		for _, r := range regions {
-			parts = append(parts, in.Intersect(r.Span))
+	spans = span.Merge(slices.Clone(spans))
+	for _, r := range regions {
+		for i := span.Search(spans, r.Span.Start); i < len(spans) && spans[i].Overlaps(r.Span); i++ {
+			parts = append(parts, spans[i].Intersect(r.Span))
 		}
 	}
 	return span.Merge(parts)

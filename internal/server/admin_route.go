@@ -104,9 +104,9 @@ func (s *service) ask(ctx context.Context, id region.NodeID, call string, req wi
 }
 
 // members returns the nodes that have not been removed.
-func (s *service) members() ([]placement.Node, region.NodeID) {
-	nodes, leader := s.cluster.Members()
-	return slices.DeleteFunc(slices.Clone(nodes), func(n placement.Node) bool { return n.Phase == placement.Removed }), leader
+func (s *service) members() []placement.Node {
+	nodes, _ := s.cluster.Members()
+	return slices.DeleteFunc(slices.Clone(nodes), func(n placement.Node) bool { return n.Phase == placement.Removed })
 }
 
 // askAll has every node do its part at once. One that is down collects when it
@@ -118,7 +118,7 @@ func (s *service) askAll(ctx context.Context, call string, req wire.AdminRequest
 		defer mu.Unlock()
 		return reply(r)
 	}
-	nodes, _ := s.members()
+	nodes := s.members()
 	var asking errgroup.Group
 	for _, n := range nodes {
 		switch {
@@ -139,15 +139,13 @@ func (s *service) locks(ctx context.Context, req wire.AdminRequest, reply replie
 		if err != nil || !regions.Whole() {
 			return cmp.Or(err, wire.ErrElsewhere)
 		}
-		led := map[region.NodeID][]*region.Descriptor{}
+		leaders := map[region.NodeID]bool{}
 		for r := range regions.From(nil) {
-			led[r.LeaderNode()] = append(led[r.LeaderNode()], r.Descriptor)
+			leaders[r.LeaderNode()] = true
 		}
 		all = backend.Locks{}
-		for id, regions := range led {
-			part := req
-			part.Spans = within(req.Spans, regions)
-			if err := s.ask(ctx, id, wire.AdminLocks, part, func(r *wire.AdminReply) bool { all.Add(r.Locks, req.Limit); return true }); err != nil {
+		for id := range leaders {
+			if err := s.ask(ctx, id, wire.AdminLocks, req, func(r *wire.AdminReply) bool { all.Add(r.Locks, req.Limit); return true }); err != nil {
 				return err
 			}
 		}

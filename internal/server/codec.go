@@ -4,6 +4,7 @@ import (
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 )
 
 // A protoCodec calls the methods that kvproto generates. The standard codec gets
@@ -38,8 +39,10 @@ func (protoCodec) Marshal(v any) (mem.BufferSlice, error) {
 
 func (protoCodec) Unmarshal(data mem.BufferSlice, v any) error {
 	m, ok := v.(generated)
-	if !ok {
+	if _, plain := v.(*wrapperspb.BytesValue); plain || !ok && data.Len() <= maxFields {
 		return standardCodec.Unmarshal(data, v)
+	} else if !ok {
+		return errTooManyFields
 	}
 	// Not from the pool: some of kvproto's fields keep pointing into their input.
 	b := data.Materialize()

@@ -85,7 +85,7 @@ func (s *service) setConfig(w http.ResponseWriter, r *http.Request) {
 
 func (s *service) minResolvedTS(w http.ResponseWriter, r *http.Request) {
 	ts, stores := s.safeTS(r.Context()), map[region.NodeID]uint64{}
-	nodes, _ := s.members()
+	nodes := s.members()
 	for _, n := range nodes {
 		stores[n.ID] = ts
 	}

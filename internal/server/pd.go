@@ -89,7 +89,7 @@ func (s *service) placementLeader(ctx context.Context) (region.NodeID, error) {
 
 func (p *pd) GetMembers(ctx context.Context, _ *pdpb.GetMembersRequest) (*pdpb.GetMembersResponse, error) {
 	leader, err := p.placementLeader(ctx)
-	nodes, _ := p.members()
+	nodes := p.members()
 	resp := &pdpb.GetMembersResponse{Header: p.header()}
 	for _, n := range nodes {
 		m := p.member(n)

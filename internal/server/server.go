@@ -68,6 +68,7 @@ func Start(ctx context.Context, cfg Config) (*Server, error) {
 	cfg.Node.UsualRetention = usualRetention
 	cfg.Node.Logger = cmp.Or(cfg.Node.Logger, slog.New(slog.DiscardHandler))
 	s := &Server{listener: l, cfg: cluster.Config{Node: cfg.Node, Address: address, Join: cfg.Join, TLS: cfg.TLS, Tuning: cfg.Tuning}}
+	s.cfg.Ephemeral = cfg.Advertise == "" && address != cfg.Listen
 	first, err := startService(ctx, s.cfg, l)
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open %q: %w", cfg.Node.Dir, err), l.Close())

@@ -69,7 +69,7 @@ func (c *Cluster) Add() *Node {
 	cfg := c.cfg
 	var address atomic.Value
 	address.Store("")
-	cfg.Dial = c.Network.Options(func() string { return address.Load().(string) }) //nolint:errcheck // it holds nothing else
+	cfg.Dial = c.Network.Options(func() string { return address.Load().(string) })
 	cfg.Join, cfg.Node.Dir, cfg.Node.FS = c.Addrs(), "data", n.powered()
 	cfg.Node.Clock = func() time.Time { return time.Now().Add(time.Duration(n.Skew.Load())) }
 	if cfg.Node.Logger != nil {

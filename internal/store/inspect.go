@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"math"
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/span"
@@ -18,6 +17,8 @@ type Records struct {
 	LockInMemory bool
 	Writes       []codec.Version
 	Values       []LongValue
+	// More says that Inspect left the rest out.
+	More bool
 }
 
 // A LongValue is an entry of the default family.
@@ -28,7 +29,9 @@ type LongValue struct {
 
 // Inspect returns a key's records.
 func (s *Store) Inspect(_ context.Context, key []byte) (Records, error) {
-	r, _, err := s.InspectWithin(key, math.MaxInt)
+	const maxBytes = 32 << 20
+	r, whole, err := s.InspectWithin(key, maxBytes)
+	r.More = !whole
 	return r, err
 }
 

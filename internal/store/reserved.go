@@ -124,8 +124,20 @@ func (r *reservations) keys(in span.Span, match func(*codec.LockEntry) bool) (ke
 	return keys
 }
 
-// ForgetLocks drops the locks in a span that are kept in memory alone.
-func (s *Store) ForgetLocks(in span.Span) {
+// LocksToStore returns the modifications that would store a span's locks in memory.
+// No command may be running in the span.
+func (s *Store) LocksToStore(in span.Span) (mods []codec.Mod) {
+	for _, key := range s.reserved.keys(in, func(*codec.LockEntry) bool { return true }) {
+		mods = append(mods, codec.Mod{Family: codec.FamilyLock, Key: key, Value: s.reserved.get(key).Append(nil)})
+	}
+	return mods
+}
+
+// Forget drops what another node's commands may have outdated in a span without
+// the log saying so: the locks kept in memory alone, and pages, which take an
+// erasure for collection.
+func (s *Store) Forget(in span.Span) {
+	s.mem.DropPages(in)
 	for _, key := range s.reserved.keys(in, func(*codec.LockEntry) bool { return true }) {
 		s.reserved.apply([]reservationChange{{key: key}})
 	}

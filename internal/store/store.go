@@ -151,7 +151,7 @@ func (s *Store) Advance(now tso.Timestamp) {
 // Reload drops what the store remembers of a span, after its data has changed on
 // disk by another way than the log. New records need an Advance too.
 func (s *Store) Reload(in span.Span) error {
-	s.ForgetLocks(in)
+	s.Forget(in)
 	s.applying.Lock()
 	defer s.applying.Unlock()
 	s.applied.Add(1)

@@ -41,6 +41,9 @@ func Records(r perkv.Records, names map[perkv.Timestamp]string) string {
 		row("default", "value", v.StartTS, "-", Brief(v.Value))
 	}
 	_ = w.Flush() // a Builder takes everything
+	if r.More {
+		table.WriteString("(there are more: these take 32 MiB)\n")
+	}
 	return table.String()
 }
 

@@ -40,3 +40,13 @@ func Brief(b []byte) string {
 	}
 	return fmt.Sprintf("%.*q... (%d bytes)", shown, b[:most], len(b))
 }
+
+// Lines returns a message with all that is not printable replaced, but for its line breaks.
+func Lines(message string) string {
+	return strings.Map(func(r rune) rune {
+		if unprintable(r) && r != '\n' && r != '\t' {
+			return utf8.RuneError
+		}
+		return r
+	}, message)
+}

@@ -120,4 +120,3 @@ func (tx clientGoTxn) put(op *Op, value []byte) error {
 	}
 	return tx.Set([]byte(op.Key), value)
 }
-
