@@ -107,7 +107,8 @@ func (r *run) torment(ctx, round context.Context, mix []workload.Workload) error
 	t := r.target
 	key := func() string { return mix[r.rng.IntN(len(mix))].Key(r.rng) }
 	if t.Nodes > 0 {
-		_ = t.Split(ctx, key(), key(), key()) // so that some transactions span regions from the start
+		// So that transactions span regions from the start.
+		_ = t.Split(ctx, key(), key(), r.books.AfterPrivateKeys())
 	}
 	// A cluster grows to its size under load.
 	if err := t.Settle(ctx); err != nil {

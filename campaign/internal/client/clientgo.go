@@ -3,14 +3,18 @@ package client
 import (
 	"bytes"
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
 	pingcaplog "github.com/pingcap/log"
 	tikverr "github.com/tikv/client-go/v2/error"
 	"github.com/tikv/client-go/v2/kv"
 	"github.com/tikv/client-go/v2/tikv"
+	"github.com/tikv/client-go/v2/tikvrpc"
+	"github.com/tikv/client-go/v2/tikvrpc/interceptor"
 	"github.com/tikv/client-go/v2/txnkv"
 	gotxn "github.com/tikv/client-go/v2/txnkv/transaction"
 	"go.uber.org/zap"
@@ -40,6 +44,9 @@ func (c TiKV) Run(p *Plan) Result {
 	tx.SetPessimistic(p.Pessimistic)
 	tx.SetEnable1PC(p.OnePhase)
 	tx.SetEnableAsyncCommit(p.Async)
+	if p.Dawdle && p.Ops[0].Private && slices.ContainsFunc(p.Ops[1:], Op.writes) {
+		tx.SetRPCInterceptor(dawdler(p.Ops[0].Key))
+	}
 	rows, err := p.execute(clientGoTxn{ctx, c, tx})
 	if err != nil {
 		_ = tx.Rollback() // it was never asked to commit
@@ -48,6 +55,18 @@ func (c TiKV) Run(p *Plan) Result {
 	// It does not count a request that it gave up on as one that may yet run.
 	err = tx.Commit(ctx)
 	return resultOf(rows, err, tikverr.IsErrorUndetermined(err) || ctx.Err() != nil)
+}
+
+// dawdler delays the prewrite of a key, if that has a request to itself.
+func dawdler(key string) interceptor.RPCInterceptor {
+	return interceptor.NewRPCInterceptor("dawdle", func(send interceptor.RPCInterceptorFunc) interceptor.RPCInterceptorFunc {
+		return func(address string, req *tikvrpc.Request) (*tikvrpc.Response, error) {
+			if r, ok := req.Req.(*pb.PrewriteRequest); ok && len(r.Mutations) == 1 && string(r.Mutations[0].Key) == key {
+				time.Sleep(time.Duration(r.LockTtl)*time.Millisecond + time.Second)
+			}
+			return send(address, req)
+		}
+	})
 }
 
 type clientGoTxn struct {

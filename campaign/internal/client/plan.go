@@ -45,6 +45,8 @@ type Style struct {
 	Managed, Shared bool
 	// OnePhase and Async are client-go's options. Perkv chooses for itself.
 	OnePhase, Async bool
+	// Dawdle has client-go hold back the prewrite of a private key until its other locks have expired.
+	Dawdle bool
 }
 
 func (s Style) String() string {
@@ -85,6 +87,8 @@ type Op struct {
 	N        int64
 	// Lock is for an operation on one key.
 	Lock, Reverse bool
+	// Private says that no other transaction writes Key, so no newer commit can stop a late prewrite.
+	Private bool
 }
 
 // A Row is a key that was found.
@@ -117,9 +121,8 @@ func Number(value []byte) int64 {
 // Encode is the inverse of [Number].
 func Encode(n int64) []byte { return binary.AppendVarint(nil, n) }
 
-func (p *Plan) writes() bool {
-	return slices.ContainsFunc(p.Ops, func(op Op) bool { return op.Verb >= Put })
-}
+func (op Op) writes() bool   { return op.Verb >= Put }
+func (p *Plan) writes() bool { return slices.ContainsFunc(p.Ops, Op.writes) }
 
 // Improvise picks one of the ways in which a client can run operations.
 func Improvise(rng *rand.Rand, kind Kind, ops []Op) *Plan {
@@ -136,7 +139,7 @@ func Improvise(rng *rand.Rand, kind Kind, ops []Op) *Plan {
 	if p.Pessimistic = p.writes() && oneIn(4); p.Pessimistic {
 		for i := range ops {
 			op := &ops[i]
-			op.Lock = op.Verb >= Put && (kind == ClientGo || oneIn(2)) || op.Verb == Get && oneIn(2)
+			op.Lock = op.writes() && (kind == ClientGo || oneIn(2)) || op.Verb == Get && oneIn(2)
 		}
 	}
 	return p

@@ -56,6 +56,7 @@ var Faults = []Fault{
 	{Name: "lossy", Suits: hurriedUp, inject: spoilWeather},
 	{Name: "cut-clients", Suits: served, inject: cutClients},
 	{Name: "late-requests", Suits: served, inject: strandClients},
+	{Name: "late-prewrites", Suits: served, inject: delayPrewrites},
 	{Name: "clock-jump", Suits: simulated, inject: jumpClock},
 	{Name: "hung-disk", Suits: simulated, inject: afflict(hanging)},
 	{Name: "nearly-full-disk", Suits: simulated, inject: afflict(nearlyFull)},
@@ -243,6 +244,14 @@ func strandClients(t *Target, s *strike) error {
 	for range 3 {
 		t.network.strand(t.rng, 5*time.Second)
 		Sleep(s, 150*time.Millisecond)
+	}
+	return nil
+}
+
+func delayPrewrites(t *Target, _ *strike) error {
+	for _, seat := range t.Seats {
+		seat.dawdling.Store(seat.Kind == client.ClientGo)
+		t.onMend(func() { seat.dawdling.Store(false) })
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/perkv/perkv/campaign/internal/client"
 )
@@ -16,6 +17,8 @@ type Seat struct {
 	// child says that its clients are processes.
 	child   bool
 	current atomic.Pointer[occupant]
+	// dawdling is as in [client.Style].
+	dawdling atomic.Bool
 }
 
 type occupant struct {
@@ -33,6 +36,9 @@ func (s *Seat) String() string {
 
 // Run is safe for concurrent use.
 func (s *Seat) Run(p *client.Plan) client.Result {
+	if s.dawdling.Load() {
+		p.Dawdle, p.Timeout = true, max(p.Timeout, 10*time.Second)
+	}
 	for {
 		if o := s.current.Load(); o.inUse.TryRLock() {
 			defer o.inUse.RUnlock()

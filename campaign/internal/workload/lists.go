@@ -58,10 +58,10 @@ func (l *lists) compose(s *Session, id history.TxnID) *listTxn {
 	for range 1 + rng.IntN(4) {
 		switch key, choice := l.current(slot, 0), rng.IntN(16); {
 		case choice < 8 && !readOnly:
-			key = l.current(slot, 1)
+			key = l.current(slot, l.wear(slot))
 			element := make([]byte, width(key))
 			binary.BigEndian.PutUint32(element, uint32(id))
-			t.add(client.Op{Verb: client.Append, Key: l.name(key), Value: element}, key)
+			t.add(client.Op{Verb: client.Append, Key: l.name(key), Value: element, Private: slot == privateSlot}, key)
 			// Rarer as the round goes on, or it would be all that a fast target does.
 			if rng.IntN(200+int(id)/8) == 0 {
 				t.ops = append(t.ops, ballast(rng)...)
@@ -79,6 +79,19 @@ func (l *lists) compose(s *Session, id history.TxnID) *listTxn {
 		slot = (slot + 1 + rng.IntN(5)) % int(n)
 	}
 	return t
+}
+
+// privateSlot has a new list for each append.
+const privateSlot = 0
+
+// AfterPrivateKeys returns where to split, so that this round's private keys are prewritten apart from others.
+func (b *Books) AfterPrivateKeys() string { return b.prefix("list") + "b" }
+
+func (l *lists) wear(slot int) int32 {
+	if slot == privateSlot {
+		return l.lifetime
+	}
+	return 1
 }
 
 func (l *lists) Step(s *Session) error {

@@ -72,7 +72,7 @@ func TestMeddlingIsNoticed(t *testing.T) {
 	}{
 		{"list-append", "dependency cycle", erase("round/000002/")},
 		{"list-append", "keys are gone", erase("round/000001/list/a")},
-		{"list-append", "was left as", put("round/000001/list/a/00000")},
+		{"list-append", "was left as", put("round/000001/list/b/00000")},
 		{"list-append", "was deleted", put("round/000000/list/a/00000")},
 		{"register", "not linearizable", erase("round/000002/")},
 		{"bank", "the bank has", put("bank/03")},
