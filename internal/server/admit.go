@@ -34,6 +34,8 @@ type kv struct {
 	store     *store.Store
 	bulkReads chan struct{}
 	workers   chan func()
+	// sharedTurns has an entry for each request of a batch stream that has taken one.
+	sharedTurns chan struct{}
 	// largeRequests and unsent count bytes over all batch streams.
 	largeRequests *semaphore.Weighted
 	unsent        atomic.Int64
@@ -42,7 +44,7 @@ type kv struct {
 func newKV(s *service) *kv {
 	return &kv{
 		service: s, store: s.node.Store, bulkReads: make(chan struct{}, maxBulkReads), workers: make(chan func()),
-		largeRequests: semaphore.NewWeighted(maxLargeRequests),
+		largeRequests: semaphore.NewWeighted(maxLargeRequests), sharedTurns: make(chan struct{}, sharedTurns),
 	}
 }
 

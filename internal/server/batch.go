@@ -26,6 +26,8 @@ type batchStream struct {
 	end    context.CancelCauseFunc
 	// slots has an entry for each request under way. When it is full, reading stops.
 	slots chan struct{}
+	// ownTurns keeps the stream going when others have all the shared turns.
+	ownTurns chan struct{}
 	// bulkSlots has an entry for each request under way whose reply may be large.
 	bulkSlots chan struct{}
 
@@ -43,7 +45,7 @@ var errNotReading = status.Error(codes.ResourceExhausted, "the client is not rea
 
 func (k *kv) BatchCommands(stream tikvpb.Tikv_BatchCommandsServer) error {
 	b := &batchStream{kv: k, stream: stream, slots: make(chan struct{}, maxRunning), bulkSlots: make(chan struct{}, maxStreamBulkReads)}
-	b.taken.L = &b.mu
+	b.taken.L, b.ownTurns = &b.mu, make(chan struct{}, ownTurns)
 	b.ctx, b.end = context.WithCancelCause(stream.Context())
 	// Returning is the only way to end a Recv or a Send that is stuck.
 	go func() { b.end(b.receive()) }()
@@ -88,6 +90,23 @@ func (b *batchStream) occupy(slots chan struct{}) bool {
 	}
 }
 
+// awaitTurn returns where to give the turn back, or nil if the stream has ended.
+func (b *batchStream) awaitTurn() chan struct{} {
+	select {
+	case b.sharedTurns <- struct{}{}:
+		return b.sharedTurns
+	default:
+	}
+	select {
+	case b.sharedTurns <- struct{}{}:
+		return b.sharedTurns
+	case b.ownTurns <- struct{}{}:
+		return b.ownTurns
+	case <-b.ctx.Done():
+		return nil
+	}
+}
+
 func (b *batchStream) start(batch *tikvpb.BatchCommandsRequest) error {
 	gets := make([]int, 0, 32)
 	for i, req := range batch.Requests {
@@ -97,7 +116,15 @@ func (b *batchStream) start(batch *tikvpb.BatchCommandsRequest) error {
 		}
 		size := int64(req.Size())
 		large := size >= largeRequest
-		if !b.occupy(b.slots) || large && b.largeRequests.Acquire(b.ctx, size) != nil {
+		if !b.occupy(b.slots) {
+			return b.ctx.Err()
+		}
+		turn := b.awaitTurn()
+		if turn == nil {
+			return b.ctx.Err()
+		}
+		if large && b.largeRequests.Acquire(b.ctx, size) != nil {
+			<-turn
 			return b.ctx.Err()
 		}
 		id := batch.RequestIds[i]
@@ -107,7 +134,7 @@ func (b *batchStream) start(batch *tikvpb.BatchCommandsRequest) error {
 				defer func() { <-b.bulkSlots }()
 			}
 			resp := b.dispatch(b.ctx, req)
-			if large {
+			if <-turn; large {
 				b.largeRequests.Release(size)
 			}
 			b.queue(id, resp)

@@ -29,6 +29,8 @@ const (
 	maxStreamBulkReads = 4
 	// maxRunning is how many requests of one batch stream run at once.
 	maxRunning = 1024
+	// All streams together run at most sharedTurns requests, and ownTurns more each.
+	sharedTurns, ownTurns = 4096, 4
 	// A stream with backlog bytes of replies waiting starts no more reads. It is
 	// dropped if it adds to them while all streams together have maxUnsent.
 	backlog   = 4 << 20

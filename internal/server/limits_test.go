@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -176,4 +177,43 @@ func TestClientThatNeverReadsIsDropped(t *testing.T) {
 	}
 	wantCode(t, err, codes.ResourceExhausted)
 	r.wantValue("last", latest, absent)
+}
+
+func TestManyStreamsShareABoundedNumberOfTurns(t *testing.T) {
+	t.Parallel()
+	const streams, each, most = 6, 1000, 4096 + 6*4
+	r := newRig(t)
+	db, holder := r.db(), r.now()
+	held := r.lockRequest("k0", holder, holder)
+	for i := 1; i < each; i++ {
+		held.Mutations = append(held.Mutations, &pb.Mutation{Op: pb.Op_PessimisticLock, Key: fmt.Append(nil, "k", i)})
+	}
+	accepted(t, r.batch(batchedLock(held))[0].GetPessimisticLock())
+	var answered atomic.Int64
+	for range streams {
+		var waits []*batchRequest
+		template := r.lockRequest("k0", r.now(), r.now())
+		for _, m := range held.Mutations {
+			wait := *template
+			wait.Mutations, wait.WaitTimeout = []*pb.Mutation{m}, 500
+			waits = append(waits, batchedLock(&wait))
+		}
+		stream := must(tikvpb.NewTikvClient(r.dial()).BatchCommands(r.ctx))
+		noErr(t, stream.Send(numbered(0, waits...)))
+		go func() {
+			for batch, err := stream.Recv(); err == nil; batch, err = stream.Recv() {
+				answered.Add(int64(len(batch.Responses)))
+			}
+		}()
+	}
+	eventually(t, "every answer", func() bool {
+		if waiting := db.Stats().Waiting; waiting > most {
+			t.Fatalf("%d requests are running", waiting)
+		}
+		return answered.Load() == streams*each
+	})
+}
+
+func batchedLock(req *pb.PessimisticLockRequest) *batchRequest {
+	return &batchRequest{Cmd: &tikvpb.BatchCommandsRequest_Request_PessimisticLock{PessimisticLock: req}}
 }
