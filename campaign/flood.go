@@ -56,9 +56,9 @@ func flood(ctx context.Context, cfg target.Config, length time.Duration, log, ou
 		return err
 	}
 	defer func() { err = cmp.Or(err, t.Close()) }()
-	before := &wave{prefix: "before/", connections: calmConnections, length: length / 4}
-	during := &wave{prefix: "during/", connections: floodConnections, length: length / 2}
-	after := &wave{prefix: "after/", connections: calmConnections, length: length / 4}
+	before := &wave{prefix: "before/", connections: calmConnections, length: length}
+	during := &wave{prefix: "during/", connections: floodConnections, length: length}
+	after := &wave{prefix: "after/", connections: calmConnections, length: length}
 	for _, w := range []*wave{before, during, after} {
 		if w == during {
 			w.rate = floodFactor * before.achieved()
@@ -67,8 +67,8 @@ func flood(ctx context.Context, cfg target.Config, length time.Duration, log, ou
 		if err != nil {
 			return fmt.Errorf("%s %w", w.prefix, err)
 		}
-		fmt.Fprintf(out, "%s %-7s %4d connections offer %.0f: %d sent, %d committed, %d refused, in %.1f s; %.0f/s; at most %v\n", cfg.Name, w.prefix, w.connections,
-			max(w.rate*w.length.Seconds(), float64(w.sent.Load())), w.sent.Load(), w.committed.Load(), w.refused.Load(), w.took.Seconds(), w.achieved(), peak)
+		fmt.Fprintf(out, "%s %-7s %4d connections: %d sent, %d committed, %d refused, in %.1f s; %.0f/s; at most %v\n", cfg.Name, w.prefix, w.connections,
+			w.sent.Load(), w.committed.Load(), w.refused.Load(), w.took.Seconds(), w.achieved(), peak)
 	}
 	if after.achieved() < before.achieved()/2 {
 		return errors.New("it has not recovered its speed")
@@ -81,7 +81,7 @@ func (w *wave) watch(ctx context.Context, t *target.Target) (peak footprint, _ e
 	if err := t.Settle(ctx); err != nil {
 		return peak, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, w.length+target.Patience)
+	ctx, cancel := context.WithTimeout(ctx, 2*floodFactor*w.length+target.Patience)
 	defer cancel()
 	done := make(chan error, 1)
 	go func() { done <- w.run(ctx, t) }()
@@ -151,7 +151,16 @@ func (w *wave) run(ctx context.Context, t *target.Target) error {
 var floodValue = make([]byte, 100)
 
 func (w *wave) send(stream tikvpb.Tikv_BatchCommandsClient, number int, write pb.PrewriteRequest, began time.Time, answered <-chan struct{}) error {
-	for n := 0; time.Since(began) < w.length; n++ {
+	for n := 0; ; n++ {
+		// A sender that is held up falls behind, but sends all that it was going to.
+		due := time.Since(began)
+		if w.rate > 0 {
+			due = time.Duration(float64((n*w.connections+number)*floodBatch) / w.rate * float64(time.Second))
+		}
+		if due >= w.length {
+			return stream.CloseSend()
+		}
+		time.Sleep(time.Until(began.Add(due)))
 		batch := new(tikvpb.BatchCommandsRequest)
 		for id := uint64(n) * floodBatch; len(batch.Requests) < floodBatch; id++ {
 			req := write
@@ -160,10 +169,6 @@ func (w *wave) send(stream tikvpb.Tikv_BatchCommandsClient, number int, write pb
 			batch.RequestIds = append(batch.RequestIds, id)
 			batch.Requests = append(batch.Requests, &tikvpb.BatchCommandsRequest_Request{Cmd: &tikvpb.BatchCommandsRequest_Request_Prewrite{Prewrite: &req}})
 		}
-		if w.rate > 0 {
-			due := float64((n*w.connections+number)*floodBatch) / w.rate
-			time.Sleep(time.Until(began.Add(time.Duration(due * float64(time.Second)))))
-		}
 		if err := stream.Send(batch); err != nil {
 			return err
 		}
@@ -171,7 +176,6 @@ func (w *wave) send(stream tikvpb.Tikv_BatchCommandsClient, number int, write pb
 			<-answered
 		}
 	}
-	return stream.CloseSend()
 }
 
 // receive signals each batch's worth of answers.
