@@ -18,7 +18,7 @@ func TestMain(m *testing.M) {
 func TestShortCampaign(t *testing.T) {
 	campaigns := []string{
 		"-targets library -length 1s -round 500ms -rate 4000",
-		"-targets three -length 2s -rate 400 -faults power-cut,partition,one-way,lossy,late-requests,split",
+		"-targets three -length 2500ms -rate 400 -faults power-cut,partition,one-way,lossy,late-requests,split",
 	}
 	if !testing.Short() {
 		campaigns = append(campaigns,
@@ -30,7 +30,7 @@ func TestShortCampaign(t *testing.T) {
 	// They mostly wait, so they all run at once, however few the cores.
 	failures := make(chan error, len(campaigns))
 	for _, args := range campaigns {
-		c, err := parse(strings.Fields("-seed 1 -tick 100ms "+args), os.Stderr)
+		c, err := parse(strings.Fields("-seed 1 -tick 40ms "+args), os.Stderr)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -45,7 +45,7 @@ func TestShortCampaign(t *testing.T) {
 
 func TestBadFlags(t *testing.T) {
 	for args, want := range map[string]string{
-		"-faults fire": `"fire" is not one of them`, "-targets none": "must be a target", "-length 0": "must be positive",
+		"-faults fire": `"fire" is not one of them`, "-targets none": "must be a target", "-length -1s": "must be positive",
 		"-soak": "measure processes", "three": "unexpected argument",
 	} {
 		if _, err := parse(strings.Fields(args), io.Discard); err == nil || !strings.Contains(err.Error(), want) {

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -57,7 +58,7 @@ func parse(args []string, usage io.Writer) (*campaign, error) {
 	flags := flag.NewFlagSet("campaign", flag.ContinueOnError)
 	flags.SetOutput(usage)
 	flags.Uint64Var(&c.seed, "seed", uint64(rand.Uint32()), "chooses the transactions and the faults, though not how they interleave; random if not given")
-	flags.DurationVar(&c.length, "length", time.Minute, "how long to run each target")
+	flags.DurationVar(&c.length, "length", 0, "how long to run each target (default 1m), or each wave of a flood (default 2s)")
 	flags.DurationVar(&c.round, "round", 10*time.Second, "how long to run between checks")
 	flags.DurationVar(&c.tick, "tick", 30*time.Millisecond, "the Raft tick of simulated servers; a busy machine needs a longer one")
 	flags.IntVar(&c.rate, "rate", 0, "the most transactions a second, or 0 for no limit")
@@ -68,7 +69,12 @@ func parse(args []string, usage io.Writer) (*campaign, error) {
 	flags.BoolVar(&c.soak, "soak", false, "also require that real servers' memory, goroutines and disk stay flat")
 	flags.BoolVar(&c.flood, "flood", false, "run no workloads, but overload real servers from 1,000 connections")
 	flags.BoolVar(&c.verbose, "v", false, "list the errors that clients were given")
-	switch err := flags.Parse(args); {
+	err := flags.Parse(args)
+	if c.length == 0 && c.flood {
+		c.length = 2 * time.Second
+	}
+	c.length = cmp.Or(c.length, time.Minute)
+	switch {
 	case err != nil:
 		return nil, err
 	case flags.NArg() > 0:
@@ -121,14 +127,14 @@ func (c *campaign) execute(ctx context.Context, out io.Writer) error {
 	}
 	fmt.Fprintln(out, "seed", c.seed)
 	for _, form := range c.forms {
-		if err := c.attack(ctx, form, filepath.Join(dir, form.Name), out); err != nil {
+		if err := c.runOn(ctx, form, filepath.Join(dir, form.Name), out); err != nil {
 			return fmt.Errorf("%s, seed %d: %w\nThe log is %s", form.Name, c.seed, err, filepath.Join(dir, form.Name+".log"))
 		}
 	}
 	return os.RemoveAll(dir)
 }
 
-func (c *campaign) attack(ctx context.Context, form target.Form, dir string, out io.Writer) error {
+func (c *campaign) runOn(ctx context.Context, form target.Form, dir string, out io.Writer) error {
 	log, err := os.Create(dir + ".log")
 	if err != nil {
 		return err

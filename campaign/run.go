@@ -8,7 +8,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -89,10 +88,10 @@ func (r *run) playRound(ctx context.Context, length time.Duration) error {
 			mix = append(mix, w)
 		}
 	}
-	working, stop := context.WithTimeout(ctx, length)
+	working, stop := context.WithCancel(ctx)
 	defer stop()
 	crew := r.startWorkers(mix, stop)
-	err := r.torment(ctx, working, mix)
+	err := r.torment(ctx, working, length, mix)
 	if crew.stop.Store(true); err != nil {
 		return err
 	}
@@ -103,7 +102,7 @@ func (r *run) playRound(ctx context.Context, length time.Duration) error {
 }
 
 // torment injects faults, mostly one at a time, for as long as the round lasts.
-func (r *run) torment(ctx, round context.Context, mix []workload.Workload) error {
+func (r *run) torment(ctx, round context.Context, length time.Duration, mix []workload.Workload) error {
 	t := r.target
 	key := func() string { return mix[r.rng.IntN(len(mix))].Key(r.rng) }
 	if t.Nodes > 0 {
@@ -114,6 +113,8 @@ func (r *run) torment(ctx, round context.Context, mix []workload.Workload) error
 	if err := t.Settle(ctx); err != nil {
 		return err
 	}
+	round, cancel := context.WithTimeout(round, length)
+	defer cancel()
 	if len(r.faults) == 0 {
 		<-round.Done()
 	}
@@ -128,7 +129,7 @@ func (r *run) torment(ctx, round context.Context, mix []workload.Workload) error
 				return fmt.Errorf("%s: %w", f.Name, err)
 			}
 			if struck {
-				r.tally.faults.add(f.Name, 1)
+				r.tally.faults.add(f.Name)
 			}
 		}
 		// Now and then it outlasts locks, and the wait before a node is replaced.
@@ -209,69 +210,4 @@ func checkRecords(ctx context.Context, db *perkv.DB) error {
 		return fmt.Errorf("check finds %d problems; on %q, file %q, key %q: %s", len(problems), p.Node, p.File, p.Key, p.What)
 	}
 	return err
-}
-
-// A crew is the goroutines that run a round's transactions.
-type crew struct {
-	stop    atomic.Bool
-	running sync.WaitGroup
-}
-
-func (c *crew) wait() error {
-	done := make(chan struct{})
-	go func() {
-		c.running.Wait()
-		close(done)
-	}()
-	select {
-	case <-done:
-		return nil
-	case <-time.After(target.Patience):
-		return fmt.Errorf("%w: a transaction has not returned, long after its context ended", target.ErrHang)
-	}
-}
-
-const workers = 16
-
-// startWorkers calls full when the round has enough transactions.
-func (r *run) startWorkers(mix []workload.Workload, full func()) *crew {
-	c := new(crew)
-	var steps atomic.Int64
-	for i := range workers {
-		seat := r.target.Seats[i%len(r.target.Seats)]
-		s := &workload.Session{Rand: rand.New(rand.NewPCG(r.rng.Uint64(), 0)), Kind: seat.Kind}
-		s.Run = func(p *client.Plan) client.Result {
-			result := seat.Run(p)
-			r.note(p, &result)
-			return result
-		}
-		c.running.Go(func() {
-			for !c.stop.Load() {
-				if err := mix[s.Rand.IntN(len(mix))].Step(s); err != nil {
-					r.fail(fmt.Errorf("%v, at %s: %w", seat, time.Now().Format(time.RFC3339Nano), err))
-				}
-				if steps.Add(1) == roundLimit {
-					full()
-				}
-				if r.rate > 0 {
-					time.Sleep(time.Duration(s.Rand.Int64N(int64(2 * workers * time.Second / time.Duration(r.rate)))))
-				}
-			}
-		})
-	}
-	return c
-}
-
-func (r *run) note(p *client.Plan, result *client.Result) {
-	if r.tally.outcomes[result.Outcome].Add(1); result.Outcome == history.Committed {
-		return
-	}
-	if strings.Contains(result.Err, "conflict") || strings.Contains(result.Err, "deadlock") {
-		return
-	}
-	r.tally.errors.add(fmt.Sprintf("%v, %v: %s", p.Kind, result.Outcome, gist(result.Err)), 1)
-	if strings.Contains(result.Err, perkv.ErrCorrupt.Error()) && !r.damaged.Load() || strings.Contains(result.Err, "panic") {
-		r.fail(fmt.Errorf("a transaction (%v) was told: %s", p.Style, result.Err))
-	}
-	time.Sleep(10 * time.Millisecond) // or a database that is closed would fill the history with failures
 }

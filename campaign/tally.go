@@ -51,13 +51,13 @@ type counts struct {
 	of map[string]int
 }
 
-func (c *counts) add(name string, n int) {
+func (c *counts) add(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.of == nil {
 		c.of = map[string]int{}
 	}
-	c.of[name] += n
+	c.of[name]++
 }
 
 func (c *counts) names() []string {

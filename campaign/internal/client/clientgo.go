@@ -17,11 +17,13 @@ import (
 	"github.com/tikv/client-go/v2/tikvrpc/interceptor"
 	"github.com/tikv/client-go/v2/txnkv"
 	gotxn "github.com/tikv/client-go/v2/txnkv/transaction"
+	pdmetrics "github.com/tikv/pd/client/metrics"
 	"go.uber.org/zap"
 )
 
 var configureClientGo = sync.OnceFunc(func() {
 	pingcaplog.ReplaceGlobals(zap.NewNop(), &pingcaplog.ZapProperties{Level: zap.NewAtomicLevel()})
+	pdmetrics.InitAndRegisterMetrics(nil) // or its first client would, in a race with perkv's
 	// At the usual 20 s, a campaign would mostly wait for the locks of the dead.
 	atomic.StoreUint64(&gotxn.ManagedLockTTL, 2000)
 })

@@ -56,7 +56,7 @@ type Config struct {
 	Mortal bool
 }
 
-// A Target's methods belong to one goroutine. Its seats are for any.
+// A Target is perkv running in some form. Its methods belong to one goroutine, and its seats are for any.
 type Target struct {
 	Config
 	Seats []*Seat
