@@ -43,6 +43,30 @@ func TestTruncatedFile(t *testing.T) {
 	}
 }
 
+// Damage that commits follow is not a torn write, and must not be dropped with them.
+func TestFlippedByteInALog(t *testing.T) {
+	for _, size := range []int{10, 20 << 10} {
+		const commits = 9
+		live := t.TempDir()
+		db := openDir(t, live, nil)
+		mark := func(i int) string { return fmt.Sprintf("<key %d>", i) }
+		for i := range commits {
+			commitPairs(t, db, fmt.Sprint(mark(i), "=", strings.Repeat("v", size)))
+		}
+		logs := filesOfKind(t, vfs.Default, live, ".log")
+		for i := range commits - 3 {
+			dir := t.TempDir()
+			noErr(t, os.CopyFS(dir, os.DirFS(live))) // as a crash would leave it
+			path := filepath.Join(dir, logs[len(logs)-1])
+			data, err := os.ReadFile(path)
+			noErr(t, err)
+			data[strings.Index(string(data), mark(i))] ^= 0x55
+			noErr(t, os.WriteFile(path, data, 0o600))
+			wantRefused(t, dir, perkv.ErrCorrupt)
+		}
+	}
+}
+
 func plant(t *testing.T, dir string, mod codec.Mod) {
 	t.Helper()
 	e, err := engine.Open(engine.Config{Dir: dir, Memory: smallMemory})

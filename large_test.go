@@ -190,6 +190,9 @@ func TestLargeTransactionIsAllOrNothingAtEverySync(t *testing.T) {
 	disk := vfs.NewCrashableMem()
 	var mu sync.Mutex
 	var cuts []*vfs.MemFS
+	created, err := openFS(disk, false, 0)
+	noErr(t, err)
+	noErr(t, created.Close())
 	db, err := openFS(intercept(disk, func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpFileSyncData && strings.HasSuffix(op.Path, ".log") {
 			mu.Lock()

@@ -71,6 +71,9 @@ func Open(cfg Config) (*Engine, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := dir.checkLogs(); err != nil {
+		return nil, errors.Join(err, dir.lock.Close())
+	}
 	if cfg.ReadOnly {
 		dir.syncLogs()
 	}
@@ -92,7 +95,10 @@ func Open(cfg Config) (*Engine, error) {
 		// Not wrapped: fs.ErrNotExist from Open means that there is no database.
 		err = fmt.Errorf("%w: %s", errs.ErrCorrupt, err.Error())
 	case err == nil && dir.fresh:
-		err = dir.seal()
+		// Pebble's first log is in its oldest format, which does not say what was synced.
+		if err = cmp.Or(e.db.Flush(), e.Err()); err == nil {
+			err = dir.seal()
+		}
 	case err == nil && !cfg.ReadOnly:
 		err = e.resumeJournal()
 	}
