@@ -41,6 +41,7 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 		L0CompactionThreshold:       l0Threshold,
 		L0StopWritesThreshold:       math.MaxInt32, // see backlog
 		LBaseMaxBytes:               int64(8 * memTable),
+		MaxManifestFileSize:         64 << 10, // or it grows to 128 MiB; a large one is rewritten less often
 		Cleaner:                     noRecycling{},
 		Logger:                      pebbleLogger{cfg.Logger, e.fs},
 		EventListener: &pebble.EventListener{
