@@ -110,7 +110,7 @@ func scanOf(prefix string, reverse bool) client.Op {
 
 // ballast is more than a transaction's buffer holds, so the writes before it are flushed as locks.
 func ballast(rng *rand.Rand) (ops []client.Op) {
-	hold := rng.IntN(8)
+	hold := rng.IntN(2)
 	for i := range client.Memory/64/ballastSize + 1 {
 		value := make([]byte, 0, ballastSize)
 		for len(value) < ballastSize {
