@@ -301,19 +301,19 @@ func (r *rig) write(op pb.Op, key string) uint64 {
 	return commitTS
 }
 
-// depose cuts a key's leader off until another node has served the key, and returns both.
-func (r *rig) depose(key string) (old, next target) {
+// depose cuts a key's leader off until another node has served the key, and returns it.
+func (r *rig) depose(key string) (old target) {
 	r.Helper()
 	r.AwaitReplicas(3)
 	_, old = r.get(key, r.now())
 	r.Network.Isolate(old.node.Addr)
 	r.await("a new leader", func() error {
-		if _, next = r.get(key, r.now()); next.node == old.node {
+		if _, next := r.get(key, r.now()); next.node == old.node {
 			return errors.New("the old one still serves")
 		}
 		return nil
 	})
-	return old, next
+	return old
 }
 
 // leadOn deposes a key's leaders until a given node has it.

@@ -22,7 +22,7 @@ func TestMinorityServesNothing(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	r.write(pb.Op_Put, "k")
 	before := r.now()
-	old, _ := r.depose("k")
+	old := r.depose("k")
 	r.write(pb.Op_Del, "k")
 	for _, ts := range []uint64{before, math.MaxUint64} {
 		resp, err := old.KvGet(t.Context(), &pb.GetRequest{Context: old.Context, Key: []byte("k"), Version: ts})
@@ -286,7 +286,7 @@ func TestErasureReachesThePagesOfAnEarlierLeader(t *testing.T) {
 	for range 4 {
 		r.wantContents(db, pairs...)
 	}
-	old, _ := r.depose("k")
+	old := r.depose("k")
 	send(r, "k", func(to target) (*pb.DeleteRangeResponse, error) {
 		return to.KvDeleteRange(t.Context(), &pb.DeleteRangeRequest{Context: to.Context, StartKey: []byte("k0001"), EndKey: []byte("l")})
 	})

@@ -111,7 +111,7 @@ func errNoNode(n region.NodeID) error {
 }
 
 func (s *service) handle(name string, fn func(ctx context.Context, from region.NodeID, req []byte) ([]byte, error)) {
-	s.desc.Methods = append(s.desc.Methods, grpc.MethodDesc{MethodName: name, Handler: func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // gRPC's order
+	s.desc.Methods = append(s.desc.Methods, grpc.MethodDesc{MethodName: name, Handler: func(_ any, ctx context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 		from, err := s.admit(ctx, name == string(callJoin))
 		var req, resp wrapperspb.BytesValue
 		if err == nil {

@@ -104,7 +104,7 @@ func (w *world) settle() (copies int) {
 func TestPlansEndInBalance(t *testing.T) {
 	for seed := range uint64(12) {
 		rng := rand.New(rand.NewPCG(seed, 0))
-		regions := 30 + rng.IntN(100)
+		regions := 8 + rng.IntN(60)
 		w := newWorld(t, regions)
 		for range 10 {
 			var active []region.NodeID
@@ -128,7 +128,7 @@ func TestPlansEndInBalance(t *testing.T) {
 				t.Fatalf("seed %d: %d nodes have %v after %d copies", seed, nodes, loads, copies)
 			}
 			for n, load := range w.Map().Loads() {
-				if off := load.Leaders*nodes - regions; max(off, -off) > max(regions/5, nodes) || load.Replicas > regions*want/nodes+2 {
+				if off := load.Leaders*nodes - regions; max(off, -off) >= nodes || load.Replicas > regions*want/nodes+2 {
 					t.Fatalf("seed %d: node %d of %d has %+v of %d regions", seed, n, nodes, load, regions)
 				}
 			}

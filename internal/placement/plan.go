@@ -59,6 +59,11 @@ func (m *Map) Plan(health func(region.NodeID) Health) (steps []Step) {
 			}
 		}
 	}
+	if len(steps) == 0 {
+		if target, o := p.relayLeaders(); target != nil {
+			return []Step{{target.LeaderNode(), o}}
+		}
+	}
 	return steps
 }
 
@@ -224,12 +229,48 @@ func (p *planner) spreadReplicas(r *region.Status) (*region.Status, region.Order
 	return p.add(r, to)
 }
 
+func (p *planner) mayChangeLeader(r *region.Status) bool {
+	return r.ID != region.Placement && p.calm && !r.Frozen && len(r.Peers) == p.want
+}
+
+func (p *planner) leadsMore(a, b region.NodeID) bool {
+	return p.loads[a].Leaders-p.loads[b].Leaders >= 2
+}
+
 func (p *planner) spreadLeaders(r *region.Status) (*region.Status, region.Order) {
-	if r.ID == region.Placement || !p.calm || r.Frozen || len(r.Peers) != p.want {
-		return nothing()
-	}
-	if heir := p.heir(r); p.loads[r.LeaderNode()].Leaders-p.loads[heir.Node].Leaders >= 2 {
+	if heir := p.heir(r); p.mayChangeLeader(r) && p.leadsMore(r.LeaderNode(), heir.Node) {
 		return p.handOver(r, heir)
+	}
+	return nothing()
+}
+
+// relayLeaders evens out two nodes of which the busier leads no region that the other
+// has. It finds the shortest chain of handovers between them and orders the last,
+// which leaves a shorter chain.
+func (p *planner) relayLeaders() (*region.Status, region.Order) {
+	led := map[region.NodeID][]*region.Status{}
+	for r := range p.Groups() {
+		if p.mayChangeLeader(r) && p.steady(r) {
+			led[r.LeaderNode()] = append(led[r.LeaderNode()], r)
+		}
+	}
+	for _, busy := range p.nodes {
+		if !slices.ContainsFunc(p.nodes, func(n Node) bool { return n.Phase == Active && p.up(n.ID) && p.leadsMore(busy.ID, n.ID) }) {
+			continue
+		}
+		reached := []region.NodeID{busy.ID}
+		for i := 0; i < len(reached); i++ {
+			for _, r := range led[reached[i]] {
+				for _, peer := range r.Peers {
+					if p.leadsMore(busy.ID, peer.Node) {
+						return p.handOver(r, peer)
+					}
+					if !slices.Contains(reached, peer.Node) {
+						reached = append(reached, peer.Node)
+					}
+				}
+			}
+		}
 	}
 	return nothing()
 }

@@ -160,7 +160,7 @@ func (h *Host) Retire(ctx context.Context) {
 func (h *Host) awaitAll(ctx context.Context, changes []*change) {
 	for _, c := range changes {
 		select {
-		case <-c.done:
+		case <-c.done: //nolint:errcheck // a handover that failed is tried again
 		case <-ctx.Done():
 		}
 	}
