@@ -3,6 +3,7 @@ package perkv_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -45,25 +46,26 @@ func TestTruncatedFile(t *testing.T) {
 
 // Damage that commits follow is not a torn write, and must not be dropped with them.
 func TestFlippedByteInALog(t *testing.T) {
-	for _, size := range []int{10, 20 << 10} {
-		const commits = 9
-		live := t.TempDir()
-		db := openDir(t, live, nil)
-		mark := func(i int) string { return fmt.Sprintf("<key %d>", i) }
+	const commits = 9
+	for _, size := range []int{10, 12 << 10} {
+		disk := vfs.NewCrashableMem()
+		db, err := openFS(disk, false, 0)
+		noErr(t, err)
 		for i := range commits {
-			commitPairs(t, db, fmt.Sprint(mark(i), "=", strings.Repeat("v", size)))
+			commitPairs(t, db, fmt.Sprintf("<key %d>=%s", i, strings.Repeat("v", size)))
 		}
-		logs := filesOfKind(t, vfs.Default, live, ".log")
 		for i := range commits - 3 {
-			dir := t.TempDir()
-			noErr(t, os.CopyFS(dir, os.DirFS(live))) // as a crash would leave it
-			path := filepath.Join(dir, logs[len(logs)-1])
-			data, err := os.ReadFile(path)
+			crashed := disk.CrashClone(vfs.CrashCloneCfg{})
+			logs := filesOfKind(t, crashed, "parent/db", ".log")
+			log, err := crashed.OpenReadWrite(crashed.PathJoin("parent/db", logs[len(logs)-1]), vfs.WriteCategoryUnspecified)
 			noErr(t, err)
-			data[strings.Index(string(data), mark(i))] ^= 0x55
-			noErr(t, os.WriteFile(path, data, 0o600))
-			wantRefused(t, dir, perkv.ErrCorrupt)
+			data, err := io.ReadAll(log)
+			noErr(t, err)
+			noErr(t, errOf(log.WriteAt([]byte("?"), int64(strings.Index(string(data), fmt.Sprintf("<key %d>", i))))))
+			noErr(t, log.Close())
+			wantErr(t, errOf(openFS(crashed, i%2 == 0, 0)), perkv.ErrCorrupt, "commits follow it")
 		}
+		noErr(t, db.Close())
 	}
 }
 
