@@ -38,12 +38,17 @@ type wave struct {
 	// rate is how many writes to offer a second. If zero, each connection waits for its answers.
 	rate float64
 
-	sent, committed, refused atomic.Int64
+	sent, committed, refused, unknown atomic.Int64
 	// took is until the last answer.
 	took time.Duration
 }
 
 func (w *wave) achieved() float64 { return float64(w.committed.Load()) / w.took.Seconds() }
+
+func (w *wave) String() string {
+	return fmt.Sprintf("%d connections: %d sent, %d committed, %d refused, %d unknown, in %.1f s; %.0f/s",
+		w.connections, w.sent.Load(), w.committed.Load(), w.refused.Load(), w.unknown.Load(), w.took.Seconds(), w.achieved())
+}
 
 // flood requires that an overloaded target answers everything that it has let
 // in, keeps what it has acknowledged, and is then about as fast as it was.
@@ -67,8 +72,7 @@ func flood(ctx context.Context, cfg target.Config, length time.Duration, log, ou
 		if err != nil {
 			return fmt.Errorf("%s %w", w.prefix, err)
 		}
-		fmt.Fprintf(out, "%s %-7s %4d connections: %d sent, %d committed, %d refused, in %.1f s; %.0f/s; at most %v\n", cfg.Name, w.prefix, w.connections,
-			w.sent.Load(), w.committed.Load(), w.refused.Load(), w.took.Seconds(), w.achieved(), peak)
+		fmt.Fprintf(out, "%s %-7s %v; at most %v\n", cfg.Name, w.prefix, w, peak)
 	}
 	if after.achieved() < before.achieved()/2 {
 		return errors.New("it has not recovered its speed")
@@ -106,8 +110,9 @@ func (w *wave) verify(ctx context.Context, db *perkv.DB) error {
 				return err
 			}
 		}
-		if answered := w.committed.Load() + w.refused.Load(); answered != w.sent.Load() || found != w.committed.Load() {
-			return fmt.Errorf("%d writes were sent, %d answered and %d committed, and %d are there", w.sent.Load(), answered, w.committed.Load(), found)
+		least, most := w.committed.Load(), w.committed.Load()+w.unknown.Load()
+		if most+w.refused.Load() != w.sent.Load() || found < least || found > most {
+			return fmt.Errorf("%v, but %d keys are there", w, found)
 		}
 		return nil
 	})
@@ -189,9 +194,12 @@ func (w *wave) receive(stream tikvpb.Tikv_BatchCommandsClient, answered chan<- s
 			return err
 		}
 		for _, resp := range batch.Responses {
-			if resp.GetPrewrite().GetOnePcCommitTs() != 0 {
+			switch {
+			case resp.Cmd == nil:
+				w.unknown.Add(1)
+			case resp.GetPrewrite().GetOnePcCommitTs() != 0:
 				w.committed.Add(1)
-			} else {
+			default:
 				w.refused.Add(1)
 			}
 			if n++; n%floodBatch == 0 && w.rate == 0 {
