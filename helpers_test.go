@@ -45,7 +45,7 @@ const (
 
 var errOwn = errors.New("the closure's own error")
 
-func openDir(t *testing.T, dir string, opts *perkv.Options) *perkv.DB {
+func openDir(t testing.TB, dir string, opts *perkv.Options) *perkv.DB {
 	t.Helper()
 	db, err := perkv.Open(dir, opts)
 	noErr(t, err)

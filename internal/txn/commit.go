@@ -74,7 +74,7 @@ func (t *Txn) lockPrimary() {
 	if h := t.w.held; h.lockCount() > 0 {
 		_, held := h.lockOn(h.primary)
 		if _, buffered := t.w.buffer.get(h.primary); held && !buffered {
-			t.w.buffer.set(mvcc.OpLock, h.primary, nil)
+			t.w.set(mvcc.OpLock, h.primary, nil)
 		}
 	}
 }

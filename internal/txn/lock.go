@@ -63,7 +63,7 @@ func (t *Txn) lockingRead(key []byte, shared bool) ([]byte, error) {
 	if held, _ := t.w.held.lockOn(key); held.shared {
 		op = mvcc.OpSharedLock
 	}
-	t.w.buffer.set(op, key, value)
+	t.w.set(op, key, value)
 	return value, t.bound()
 }
 

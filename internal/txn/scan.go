@@ -25,7 +25,11 @@ func (t *Txn) Scan(r Range, yield func(key, value []byte) bool) error {
 	}
 	r.Span = r.Clone()
 	buffer, _ := rowBuffers.Get().(*[]mvcc.Row)
-	layers, done, err := t.layers(r, buffer)
+	rest := r
+	if t.w != nil {
+		rest.Span = t.w.hollow.skip(r)
+	}
+	layers, done, err := t.layers(rest, buffer)
 	if err != nil {
 		return err
 	}
@@ -47,7 +51,7 @@ func (t *Txn) Scan(r Range, yield func(key, value []byte) bool) error {
 		read = reads.openScan(r.Span, r.Reverse)
 		defer func() { reads.closeScan(read, exhausted) }()
 	}
-	for {
+	for yielded := false; ; {
 		asked++
 		row, err := nextRow(layers, r.Reverse)
 		if err == nil {
@@ -59,6 +63,12 @@ func (t *Txn) Scan(r Range, yield func(key, value []byte) bool) error {
 		if row.Data == nil {
 			continue // deleted by this transaction
 		}
+		// At read committed, others can fill what was empty.
+		if !yielded && asked > 1 && t.level != ReadCommitted {
+			t.w.hollow = hollow{span: r.Span, reverse: r.Reverse, known: true}
+			t.w.hollow.endAt(row.Key)
+		}
+		yielded = true
 		if read != nil {
 			read.last = append(read.last[:0], row.Key...)
 		}

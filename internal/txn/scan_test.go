@@ -106,3 +106,36 @@ func TestLockedKeysAreLimited(t *testing.T) {
 		c.clean(keys...)
 	})
 }
+
+// Now and then a key goes back in, perhaps among those already taken.
+func TestDrainingAQueueReadsEachKeyAboutOnce(t *testing.T) {
+	eachCase(t, map[string]bool{"forward": false, "reverse": true}, func(c *cluster, reverse bool) {
+		keys := numbered("a", 300)
+		c.load("v", keys...)
+		client, model, rng := c.connect(roomy), filled("v", keys...), rand.New(rand.NewPCG(1, 0))
+		tx, r, taken := client.begin(optimistic), txn.Range{Reverse: reverse}, 0
+		for ; len(model) > 0; taken++ {
+			want := slices.Min(slices.Collect(maps.Keys(model)))
+			if reverse {
+				want = slices.Max(slices.Collect(maps.Keys(model)))
+			}
+			var head string
+			c.ok(tx.Scan(r, func(key, _ []byte) bool { head = string(key); return false }))
+			if head != want {
+				t.Fatalf("the head is %q, want %q", head, want)
+			}
+			c.ok(tx.Delete([]byte(head)))
+			if delete(model, head); rng.IntN(20) == 0 {
+				back := keys[rng.IntN(len(keys))]
+				c.ok(put(tx, "v", back))
+				model[back] = "v"
+			}
+		}
+		if pages := len(client.log("scan")); pages < taken || pages > 3*taken/2 {
+			t.Errorf("taking %d heads read %d pages", taken, pages)
+		}
+		c.ok(tx.Commit())
+		c.quiesce()
+		c.same(c.contents(), state{})
+	})
+}

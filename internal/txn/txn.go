@@ -55,6 +55,7 @@ type Txn struct {
 type writer struct {
 	buffer      buffer
 	reads       readSet
+	hollow      hollow
 	pessimistic bool
 	began       time.Time // only over the wire, for TTLs
 	held        *holdings // nil until it holds something in the store

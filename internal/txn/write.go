@@ -67,7 +67,7 @@ func (t *Txn) checkInsert(key []byte) error {
 	if existing != nil {
 		return t.abort(t.keyExists(key))
 	}
-	t.w.buffer.set(mvcc.OpPut, key, m.Value)
+	t.w.set(mvcc.OpPut, key, m.Value)
 	return nil
 }
 
@@ -102,7 +102,7 @@ func (t *Txn) write(op mvcc.Op, key, value []byte) error {
 			return err
 		}
 	}
-	t.w.buffer.set(op, key, value)
+	t.w.set(op, key, value)
 	return t.bound()
 }
 
