@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/perkv/perkv"
-	"github.com/perkv/perkv/internal/backup"
 	"github.com/perkv/perkv/internal/text"
 )
 
@@ -129,96 +128,4 @@ func backupJSON(info perkv.BackupInfo) object {
 		o["since"] = timestampJSON(info.Since)
 	}
 	return o
-}
-
-func restoreCommand(db *database) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "restore FILE [INCREMENTAL...]",
-		Short: "Fill an empty database from backups",
-		Long: `Fill an empty database from a full backup and the incremental ones after it,
-oldest first. A missing directory is created. After a damaged file, a gap in the
-chain, an interruption or a crash, nothing is restored. A FILE of - is stdin.`,
-		Example: `  perkv restore full.bak --dir restored
-  perkv restore full.bak monday.bak tuesday.bak --addr 127.0.0.1:2379`,
-		Args: files(1, -1),
-	}
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		ctx := cmd.Context()
-		var info perkv.BackupInfo
-		err := readFiles(cmd, "Restoring", names, func(files []io.Reader, _ *progress) (err error) {
-			if !db.remote() {
-				info, err = perkv.RestoreDir(ctx, db.dir, files...)
-				return err
-			}
-			return db.with(ctx, perkv.Options{MemoryLimit: bulkMemory}, func(opened *perkv.DB) (err error) {
-				info, err = opened.Restore(ctx, files...)
-				return err
-			})
-		})
-		if bad, ok := errors.AsType[*backup.FileError](err); ok {
-			err = fmt.Errorf("%s: %w", fileName(names[bad.Index]), bad.Err)
-		}
-		switch {
-		case errors.Is(err, perkv.ErrBadBackup):
-			return advised{err, "Nothing was restored. 'perkv verify' tells what each file is, and whether it is intact."}
-		case errors.Is(err, perkv.ErrNotEmpty):
-			return advised{err, "Nothing was restored. Name a new directory with --dir, or an empty server with --addr."}
-		case err != nil:
-			return err
-		}
-		fmt.Fprintf(cmd.ErrOrStderr(), "Restored %s as of %s.\n", count(info.Keys, "key"), text.Time(info.Timestamp))
-		if *asJSON {
-			return printJSON(cmd.OutOrStdout(), backupJSON(info))
-		}
-		return nil
-	}
-	return cmd
-}
-
-func verifyCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "verify FILE...",
-		Short: "Check backup files, and say what they hold",
-		Long: `Read backup files to their ends, and print a line about each. It fails if one is
-damaged, or does not follow the one before it. No database is needed.`,
-		Example: "  perkv verify full.bak monday.bak tuesday.bak",
-		Args:    files(1, -1),
-	}
-	asJSON := jsonFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		return verifyFiles(cmd, names, func(name string, info perkv.BackupInfo) error {
-			if *asJSON {
-				return printJSON(cmd.OutOrStdout(), backupJSON(info).With("file", []byte(name)))
-			}
-			kind := "full"
-			if info.Since != 0 {
-				kind = "incremental"
-			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s\t%s\t%s\n", text.Field([]byte(name)), kind, describeBackup(info))
-			return err
-		})
-	}
-	return cmd
-}
-
-// verifyFiles gives report each file that is intact, and follows the one before it.
-func verifyFiles(cmd *cobra.Command, names []string, report func(name string, info perkv.BackupInfo) error) error {
-	return readFiles(cmd, "Verifying", names, func(files []io.Reader, p *progress) error {
-		var earlier perkv.BackupInfo
-		for i, file := range files {
-			info, err := perkv.VerifyBackup(cmd.Context(), file)
-			if err == nil && i > 0 {
-				err = info.Follows(earlier)
-			}
-			if err != nil {
-				return fmt.Errorf("%s: %w", fileName(names[i]), err)
-			}
-			if err := p.aside(func() error { return report(fileName(names[i]), info) }); err != nil {
-				return err
-			}
-			earlier = info
-		}
-		return nil
-	})
 }

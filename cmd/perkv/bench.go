@@ -86,12 +86,3 @@ func bench(cmd *cobra.Command, run *workload.Run, asJSON bool) error {
 		return run.Measure(cmd.Context(), func(r workload.Result) error { return p.aside(func() error { return show(stdout, r) }) })
 	})
 }
-
-// roughly keeps three digits.
-func roughly(d time.Duration) time.Duration {
-	unit := time.Duration(1)
-	for d/unit >= 1000 {
-		unit *= 10
-	}
-	return d.Round(unit)
-}

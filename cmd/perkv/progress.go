@@ -90,20 +90,3 @@ func (m *meter) line() string {
 	}
 	return fmt.Sprintf("%s %s of %s, %s/s", m.verb, bar(float64(n)/float64(m.total)), size(m.total), rate)
 }
-
-// count shows a number of things, given the word for one.
-func count[N int | int64](n N, thing string) string {
-	if n == 1 {
-		return "1 " + thing
-	}
-	return fmt.Sprintf("%d %ss", n, thing)
-}
-
-func size(bytes int64) string {
-	n, unit := float64(bytes)/1024, 0
-	units := [...]string{"KiB", "MiB", "GiB", "TiB"}
-	for ; n >= 1024 && unit < len(units)-1; unit++ {
-		n /= 1024
-	}
-	return fmt.Sprintf("%.1f %s", n, units[unit])
-}
