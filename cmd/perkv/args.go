@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -87,4 +88,29 @@ func asOfFlag(cmd *cobra.Command) *perkv.TxnOption {
 		return err
 	})
 	return option
+}
+
+// addressList parses a flag that adds to addrs, with commas between.
+func addressList(addrs *[]string) func(string) error {
+	return func(list string) error {
+		for addr := range strings.SplitSeq(list, ",") {
+			addr = strings.TrimSpace(addr)
+			if err := checkAddress(addr); err != nil {
+				return err
+			}
+			*addrs = append(*addrs, addr)
+		}
+		return nil
+	}
+}
+
+func checkAddress(addr string) error {
+	_, port, err := net.SplitHostPort(addr)
+	if err == nil {
+		_, err = net.LookupPort("tcp", port)
+	}
+	if err != nil || port == "" || strings.ContainsAny(addr, "/ ") {
+		return fmt.Errorf("%q is not a host and port, such as %s", addr, usualAddress)
+	}
+	return nil
 }

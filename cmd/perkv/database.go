@@ -3,9 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
-	"net"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -28,33 +25,11 @@ type database struct {
 func (d *database) addFlags(root *cobra.Command) {
 	flags := root.PersistentFlags()
 	flags.StringVar(&d.dir, "dir", "./perkv-data", "the database's directory, `DIR`")
-	flags.Func("addr", "use the server at `HOST:PORT` and no directory; a cluster may have several, with commas between", d.addAddrs)
+	flags.Func("addr", "use the server at `HOST:PORT` and no directory; a cluster may have several, with commas between", addressList(&d.addrs))
 	flags.StringVar(&d.tls.ca, "tls-ca", "", "for mutual TLS, the PEM `FILE` of the authority that signs both ends")
 	flags.StringVar(&d.tls.cert, "tls-cert", "", "for mutual TLS, the PEM `FILE` of this end's certificate")
 	flags.StringVar(&d.tls.key, "tls-key", "", "for mutual TLS, the PEM `FILE` of this end's private key")
 	cobra.CheckErr(root.MarkPersistentFlagDirname("dir"))
-}
-
-func (d *database) addAddrs(list string) error {
-	for addr := range strings.SplitSeq(list, ",") {
-		addr = strings.TrimSpace(addr)
-		if err := checkAddress(addr); err != nil {
-			return err
-		}
-		d.addrs = append(d.addrs, addr)
-	}
-	return nil
-}
-
-func checkAddress(addr string) error {
-	_, port, err := net.SplitHostPort(addr)
-	if err == nil {
-		_, err = net.LookupPort("tcp", port)
-	}
-	if err != nil || port == "" || strings.Contains(addr, "/") {
-		return fmt.Errorf("%q is not a host and port, such as %s", addr, usualAddress)
-	}
-	return nil
 }
 
 // checkFlags refuses the combinations that cannot be meant.

@@ -164,6 +164,7 @@ func TestMisuseCreatesNothing(t *testing.T) {
 		"needs all of":          {"serve", "--tls-ca", "ca.pem"},
 		"name one with --addr":  {"get", "k", "--tls-ca", "a", "--tls-cert", "b", "--tls-key", "c"},
 		"at least 8MiB":         {"serve", "--memory", "512"},
+		`"--advertise" flag`:    {"serve", "--advertise", " 127.0.0.1:1"},
 		"--listen: ":            {"serve", "--listen", "2379"},
 		"--addr is for clients": {"serve", "--addr", "127.0.0.1:1"},
 		"perkv shell < FILE":    {"shell", "tour.txt"},

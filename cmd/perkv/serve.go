@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
-	"strings"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/cobra"
@@ -47,15 +46,7 @@ If the disk fails, it exits with 1.`,
 		cfg.Advertise = s
 		return checkAddress(s)
 	})
-	flags.Func("join", "join the cluster of the server at `HOST:PORT[,...]`", func(s string) error {
-		for address := range strings.SplitSeq(s, ",") {
-			if err := checkAddress(address); err != nil {
-				return err
-			}
-			cfg.Join = append(cfg.Join, address)
-		}
-		return nil
-	})
+	flags.Func("join", "join the cluster of the server at `HOST:PORT[,...]`", addressList(&cfg.Join))
 	flags.Func("memory", "the most memory for caches and buffers, a `SIZE` such as 512MiB (default 1GiB)", func(s string) (err error) {
 		if cfg.Node.MemoryLimit, err = units.RAMInBytes(s); err != nil || cfg.Node.MemoryLimit < node.MinMemoryLimit {
 			return fmt.Errorf("want a size of at least %dMiB, such as 512MiB or 4GiB", node.MinMemoryLimit>>20)

@@ -100,6 +100,15 @@ func TestServeStopsWhenTheDiskFails(t *testing.T) {
 	}
 }
 
+func TestAddressListsMayHaveSpaces(t *testing.T) {
+	first, _ := newCLI(t).serve()
+	second, _ := newCLI(t).serve("--join", " "+first.addr)
+	both := cli{T: t, addr: first.addr + ", " + second.addr}
+	if got := both.ok("", "node", "list"); !strings.Contains(got, second.addr) {
+		t.Errorf("node list printed\n%s", got)
+	}
+}
+
 func TestServe(t *testing.T) {
 	dir := newCLI(t)
 	c, stop := dir.serve("--retention", "90m", "--memory", "64MiB")
