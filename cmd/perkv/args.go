@@ -62,6 +62,12 @@ func onlyFlags(hint string) cobra.PositionalArgs {
 	}
 }
 
+// needSubcommand makes it misuse to run a group of commands without naming one.
+func needSubcommand(group *cobra.Command, choices string) {
+	group.Args = func(*cobra.Command, []string) error { return fmt.Errorf("%s needs %s", group.Name(), choices) }
+	group.Run = func(*cobra.Command, []string) {} // or cobra would not check the arguments
+}
+
 // durationFlag adds a flag whose value must be positive.
 func durationFlag(cmd *cobra.Command, d *time.Duration, name, usage string) {
 	cmd.Flags().Func(name, usage, func(s string) (err error) {

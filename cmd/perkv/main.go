@@ -41,6 +41,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	addBuiltins(root)
 	// Cobra checks the command, flags and arguments first, so an error before this is misuse.
 	accepted := false
 	checkFlags := root.PersistentPreRunE
@@ -98,13 +99,24 @@ Exit status: 0 done, 1 failed or not found, 2 misuse.`,
 	addGroup(root, "Moving data:", backupCommand(db), restoreCommand(db), verifyCommand(), exportCommand(db), importCommand(db))
 	addGroup(root, "Operating:", serveCommand(db), statusCommand(db), nodeCommand(db), locksCommand(db), inspectCommand(db), checkCommand(db),
 		gcCommand(db), benchCommand(db))
+	return root
+}
+
+// addBuiltins adds cobra's own commands, which left alone take an unknown word for a
+// request for help. It comes after SetOut, since completion keeps the writer.
+func addBuiltins(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
-	help.Args = func(_ *cobra.Command, args []string) error { // or an unknown topic would succeed
-		_, _, err := root.Find(args)
+	help.Args = func(_ *cobra.Command, args []string) error {
+		topic, rest, err := root.Find(args)
+		if err == nil && topic.HasSubCommands() {
+			err = cobra.NoArgs(topic, rest)
+		}
 		return err
 	}
-	return root
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	needSubcommand(completion, "bash, zsh, fish or powershell")
 }
 
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {

@@ -138,6 +138,8 @@ func TestMisuseCreatesNothing(t *testing.T) {
 	for message, args := range map[string][]string{
 		"unknown command":       {"frobnicate"},
 		`command "nope"`:        {"help", "nope"},
+		`"no" for "perkv node"`: {"help", "node", "no"},
+		"bash, zsh, fish":       {"completion", "csh"},
 		"unknown flag":          {"put", "k", "v", "--as-of", "5m"},
 		"needs KEY and VALUE":   {"put", "k"},
 		"unexpected argument":   {"put", "k", "two", "words"},
@@ -213,6 +215,12 @@ func TestHelpHasExamples(t *testing.T) {
 		}
 	}
 	c.createdNothing()
+}
+
+func TestCompletionGoesToStdout(t *testing.T) {
+	if got := newCLI(t).ok("", "completion", "bash"); !strings.Contains(got, "__start_perkv") {
+		t.Errorf("completion printed %.80q", got)
+	}
 }
 
 func TestTourRunsTwice(t *testing.T) {

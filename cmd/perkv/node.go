@@ -23,9 +23,8 @@ func nodeCommand(db *database) *cobra.Command {
 		Long:  "List and remove the nodes of a cluster. To add one, run 'perkv serve --join'.",
 		Example: `  perkv node list --addr 127.0.0.1:2379
   perkv node remove 3 --addr 127.0.0.1:2379`,
-		Args: func(*cobra.Command, []string) error { return errors.New("node needs list, remove or detach") },
-		Run:  func(*cobra.Command, []string) {}, // or cobra would not check the arguments
 	}
+	needSubcommand(cmd, "list, remove or detach")
 	cmd.AddCommand(nodeListCommand(db), nodeRemoveCommand(db), nodeDetachCommand(db))
 	return cmd
 }
