@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -43,17 +42,6 @@ An incremental backup needs history back to the backup before it. Give that one
 		case sameFile(name, *since):
 			return misuse(fmt.Errorf("%s is the backup that this one builds on: name a new file", name))
 		}
-		if _, err := os.Stat(name); err == nil && *since != "" && !toStdout {
-			// Given only a timestamp, nothing says which files the new one builds on.
-			if err := verifyFiles(cmd, []string{name}, func(_ string, old perkv.BackupInfo) error {
-				if ts, err := strconv.ParseUint(*since, 10, 64); old.Since == 0 || err == nil && uint64(old.Timestamp) <= ts {
-					return errBuildsOn
-				}
-				return nil
-			}); errors.Is(err, errBuildsOn) {
-				return misuse(err)
-			}
-		}
 		info, written, err := takeBackup(cmd, db, name, *since, opts)
 		if err != nil {
 			return err
@@ -76,20 +64,42 @@ An incremental backup needs history back to the backup before it. Give that one
 	return cmd
 }
 
-var errBuildsOn = errors.New("an incremental backup may build on this one: name a new file")
+// readSince describes the backup that --since names, and says whether that is from
+// its file. Otherwise only the timestamp is known, and it is zero for a full backup.
+func readSince(cmd *cobra.Command, since string) (earlier perkv.BackupInfo, fromFile bool, _ error) {
+	if ts, err := strconv.ParseUint(since, 10, 64); err == nil || since == "" {
+		return perkv.BackupInfo{Timestamp: perkv.Timestamp(ts)}, false, nil
+	}
+	earlier, err := verifyFile(cmd, since)
+	if err != nil {
+		return earlier, false, fmt.Errorf("--since: %w", err)
+	}
+	return earlier, true, nil
+}
+
+// mayBuildOn reports whether a file could be needed to restore what follows earlier.
+// A file names only the one before it, and a timestamp not even that.
+func mayBuildOn(cmd *cobra.Command, name string, earlier perkv.BackupInfo, fromFile bool) bool {
+	old, err := verifyFile(cmd, name)
+	switch {
+	case err != nil:
+		return false
+	case old.Since == 0:
+		return true
+	case fromFile:
+		return old.Timestamp == earlier.Since
+	}
+	return old.Timestamp <= earlier.Timestamp
+}
 
 func takeBackup(cmd *cobra.Command, db *database, name, since string, opts perkv.BackupOptions) (info perkv.BackupInfo, written int64, err error) {
 	ctx := cmd.Context()
-	var earlier *perkv.BackupInfo
-	if ts, err := strconv.ParseUint(since, 10, 64); err == nil {
-		opts.Since = perkv.Timestamp(ts)
-	} else if since != "" {
-		if err := verifyFiles(cmd, []string{since}, func(_ string, i perkv.BackupInfo) error {
-			earlier, opts.Since = &i, i.Timestamp
-			return nil
-		}); err != nil {
-			return info, 0, fmt.Errorf("--since: %w", err)
-		}
+	earlier, fromFile, err := readSince(cmd, since)
+	if err != nil {
+		return info, 0, err
+	}
+	if opts.Since = earlier.Timestamp; since != "" && name != standardStream && isRegular(name) && mayBuildOn(cmd, name, earlier, fromFile) {
+		return info, 0, misuse(fmt.Errorf("this backup may build on %s: name a new file", name))
 	}
 	if opts.Hold != 0 {
 		if err := db.checkExists(ctx); err != nil {
@@ -98,7 +108,7 @@ func takeBackup(cmd *cobra.Command, db *database, name, since string, opts perkv
 	}
 	err = db.with(ctx, perkv.Options{ReadOnly: opts.Hold == 0, MemoryLimit: bulkMemory}, func(opened *perkv.DB) (err error) {
 		written, err = writeFile(cmd, "Backing up", name, func(w io.Writer) (err error) {
-			if info, err = opened.Backup(ctx, w, &opts); err == nil && earlier != nil && info.Follows(*earlier) != nil {
+			if info, err = opened.Backup(ctx, w, &opts); err == nil && fromFile && info.Follows(earlier) != nil {
 				return advised{fmt.Errorf("%s is not a backup of this database's history", since), "Take a full backup."}
 			}
 			return err
@@ -117,7 +127,7 @@ func takeBackup(cmd *cobra.Command, db *database, name, since string, opts perkv
 func describeBackup(info perkv.BackupInfo) string {
 	what := fmt.Sprintf("%s as of %d (%s)", count(info.Keys, "key"), info.Timestamp, text.Time(info.Timestamp))
 	if info.Since != 0 {
-		return fmt.Sprintf("%s since %d, which make %s", count(info.Changes, "change"), info.Since, what)
+		return fmt.Sprintf("%s since %d, for %s", count(info.Changes, "change"), info.Since, what)
 	}
 	return what
 }

@@ -113,6 +113,19 @@ func TestIncrementalDoesNotReplaceWhatItBuildsOn(t *testing.T) {
 	if c.fails(exitMisuse, "name a new file", "", "backup", full, "--since", since); c.contents(full) != before {
 		t.Fatal("the full backup was replaced")
 	}
+
+	monday, tuesday := full+".1", full+".2"
+	c.reports("Wrote", "", "backup", monday, "--since", full, "--hold", "1h")
+	since = strings.TrimSpace(c.reports("Wrote", "", "backup", tuesday, "--since", monday, "--hold", "1h"))
+	c.fails(exitMisuse, "name a new file", "", "backup", monday, "--since", tuesday)
+	c.fails(exitMisuse, "name a new file", "", "backup", monday, "--since", since)
+	c.ok("", "verify", full, monday, tuesday)
+
+	// The next week's chain takes the same names.
+	c.reports("Wrote", "", "backup", full, "--hold", "1h")
+	c.reports("Wrote", "", "backup", monday, "--since", full, "--hold", "1h")
+	c.reports("Wrote", "", "backup", tuesday, "--since", monday)
+	c.ok("", "verify", full, monday, tuesday)
 }
 
 func TestErrorShowsNoControlBytes(t *testing.T) {

@@ -36,6 +36,14 @@ damaged, or does not follow the one before it. No database is needed.`,
 	return cmd
 }
 
+func verifyFile(cmd *cobra.Command, name string) (info perkv.BackupInfo, err error) {
+	err = verifyFiles(cmd, []string{name}, func(_ string, found perkv.BackupInfo) error {
+		info = found
+		return nil
+	})
+	return info, err
+}
+
 // verifyFiles gives report each file that is intact, and follows the one before it.
 func verifyFiles(cmd *cobra.Command, names []string, report func(name string, info perkv.BackupInfo) error) error {
 	return readFiles(cmd, "Verifying", names, func(files []io.Reader, p *progress) error {
