@@ -56,7 +56,7 @@ func recordsJSON(r perkv.Records) object {
 		}
 		return o
 	}
-	return object{
+	o := object{
 		"locks": listJSON(r.Locks, func(l perkv.LockRecord) object {
 			o := object{"kind": l.Kind, "shared": l.Shared, "in_memory": l.InMemory, "ttl_seconds": l.TTL.Seconds()}
 			return record(o.With("primary", l.Primary), l.StartTS, l.Value)
@@ -66,4 +66,8 @@ func recordsJSON(r perkv.Records) object {
 		}),
 		"values": listJSON(r.Values, func(v perkv.ValueRecord) object { return record(object{}, v.StartTS, v.Value) }),
 	}
+	if r.More {
+		o["more"] = true
+	}
+	return o
 }

@@ -132,6 +132,12 @@ func TestTypingAnyBytes(t *testing.T) {
 	}
 }
 
+func TestInspectJSONSaysWhenItIsCutShort(t *testing.T) {
+	if recordsJSON(perkv.Records{More: true})["more"] != true {
+		t.Error("it passes for the whole")
+	}
+}
+
 func TestDecodedKeys(t *testing.T) {
 	c := newCLI(t)
 	row := hex.EncodeToString(tablekey.Row(7, 42))
