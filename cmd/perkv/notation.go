@@ -4,9 +4,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
@@ -32,11 +29,8 @@ func (n *notation) decode(typed string) (decoded []byte, err error) {
 		if decoded, err = hex.DecodeString(typed); err != nil {
 			err = fmt.Errorf("%.40q is not hexadecimal, with two digits to a byte", typed)
 		}
-	case n.quoted && strings.HasPrefix(typed, `"`):
-		s, failure := strconv.Unquote(typed)
-		if decoded = []byte(s); failure != nil || !utf8.ValidString(typed) {
-			err = fmt.Errorf(`%.40q is not a Go string, such as "a\x00b"`, typed)
-		}
+	case n.quoted:
+		decoded, err = text.ParseField(typed)
 	default:
 		decoded = []byte(typed)
 	}

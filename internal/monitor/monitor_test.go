@@ -184,7 +184,7 @@ func TestBadInput(t *testing.T) {
 	f := newFixture(t, 1)
 	for path, want := range map[string]string{
 		"key":                                  "a key has 1 to",
-		"key?key=%22open":                      "must be a Go string",
+		"key?key=%22open":                      "not a Go string",
 		"key?key=" + strings.Repeat("k", 8000): "the limit is 7279",
 		"key?key=k&at=soon":                    "want a timestamp",
 		"key?key=k&from=2999-01-01T00:00:00Z":  "in the future",

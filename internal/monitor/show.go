@@ -1,9 +1,8 @@
 package monitor
 
 import (
-	"errors"
+	"cmp"
 	"strconv"
-	"strings"
 
 	"github.com/perkv/perkv/internal/text"
 	"github.com/perkv/perkv/internal/tso"
@@ -37,14 +36,9 @@ func showKey(key []byte) *shownKey {
 }
 
 func parseKey(typed string) ([]byte, error) {
-	if strings.HasPrefix(typed, `"`) {
-		var err error
-		if typed, err = strconv.Unquote(typed); err != nil {
-			return nil, badInput{errors.New(`a key that starts with a quote must be a Go string, such as "a\x00b"`)}
-		}
-	}
-	if err := text.CheckKey([]byte(typed)); err != nil {
+	key, err := text.ParseField(typed)
+	if err = cmp.Or(err, text.CheckKey(key)); err != nil {
 		return nil, badInput{err}
 	}
-	return []byte(typed), nil
+	return key, nil
 }

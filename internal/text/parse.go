@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/perkv/perkv"
 )
@@ -26,6 +28,18 @@ func CheckValue(value []byte) error {
 		return fmt.Errorf("value %w: the limit is %d MiB; split it among several keys", perkv.ErrTooLarge, perkv.MaxValueSize>>20)
 	}
 	return nil
+}
+
+// ParseField reads back what [Field] shows.
+func ParseField(typed string) ([]byte, error) {
+	if !strings.HasPrefix(typed, `"`) {
+		return []byte(typed), nil
+	}
+	s, err := strconv.Unquote(typed)
+	if err != nil || !utf8.ValidString(typed) { // Unquote would replace what is not UTF-8
+		return nil, fmt.Errorf(`%.40q is not a Go string, such as "a\x00b"`, typed)
+	}
+	return []byte(s), nil
 }
 
 // ParseTime reads a timestamp, an RFC 3339 time, or an age before now.

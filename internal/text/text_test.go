@@ -26,6 +26,12 @@ func TestQuotesOnlyWhenNeeded(t *testing.T) {
 		if field, word := Field([]byte(c.in)), Word([]byte(c.in)); field != c.field || word != c.word {
 			t.Errorf("%q shown as %s and %s, want %s and %s", c.in, field, word, c.field, c.word)
 		}
+		if back, err := ParseField(c.field); string(back) != c.in || err != nil {
+			t.Errorf("%s read back as %q, %v", c.field, back, err)
+		}
+	}
+	if got, err := ParseField("\"\xff\""); err == nil {
+		t.Errorf("a raw byte in quotes was read as %q", got)
 	}
 }
 
