@@ -92,6 +92,14 @@ func (d *database) update(ctx context.Context, fn func(*perkv.Txn) error) error 
 	return d.with(ctx, perkv.Options{}, func(db *perkv.DB) error { return db.Update(ctx, fn) })
 }
 
+func (d *database) status(ctx context.Context) (s perkv.Status, err error) {
+	err = d.read(ctx, func(db *perkv.DB) (err error) {
+		s, err = db.Status(ctx)
+		return err
+	})
+	return s, err
+}
+
 // checkExists is for a command that writes, but should not create a directory.
 func (d *database) checkExists(ctx context.Context) error {
 	if d.remote() {

@@ -43,17 +43,15 @@ func nodeListCommand(db *database) *cobra.Command {
 		if !db.remote() {
 			return errNoCluster
 		}
-		return db.read(cmd.Context(), func(opened *perkv.DB) error {
-			s, err := opened.Status(cmd.Context())
-			if err != nil {
-				return err
+		s, err := db.status(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return printTo(cmd.OutOrStdout(), func(w io.Writer) error {
+			if *asJSON {
+				return printJSON(w, object{"nodes": listJSON(s.Nodes, nodeJSON)})
 			}
-			return printTo(cmd.OutOrStdout(), func(w io.Writer) error {
-				if *asJSON {
-					return printJSON(w, object{"nodes": listJSON(s.Nodes, nodeJSON)})
-				}
-				return printNodes(w, s.Nodes)
-			})
+			return printNodes(w, s.Nodes)
 		})
 	}
 	return cmd

@@ -24,17 +24,15 @@ fewest live, caught-up copies that any of the data has.`,
 	}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return db.read(cmd.Context(), func(opened *perkv.DB) error {
-			s, err := opened.Status(cmd.Context())
-			if err != nil {
-				return err
+		s, err := db.status(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return printTo(cmd.OutOrStdout(), func(w io.Writer) error {
+			if *asJSON {
+				return printJSON(w, statusJSON(s))
 			}
-			return printTo(cmd.OutOrStdout(), func(w io.Writer) error {
-				if *asJSON {
-					return printJSON(w, statusJSON(s))
-				}
-				return printStatus(w, s)
-			})
+			return printStatus(w, s)
 		})
 	}
 	return cmd
