@@ -286,6 +286,8 @@ func (g *group) review() {
 	}
 	if g.leading {
 		g.lead()
+	} else if g.asleep {
+		g.truncate() // no tick will
 	}
 }
 

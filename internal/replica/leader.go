@@ -180,7 +180,6 @@ func (g *group) tickLeader() {
 	g.settled = g.Commit
 	if g.idle++; g.idle >= idleTicks && g.quiet() {
 		g.sleep()
-		g.truncate()
 	}
 	g.node.Tick()
 	g.touch()
