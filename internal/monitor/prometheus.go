@@ -32,7 +32,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	if err == nil && c.source.Node.Store.Err() == nil {
 		healthy = 1
 	}
-	s.gauge("healthy", "1 while the node can serve.", healthy)
+	s.gauge("healthy", "1 until the node's disk fails or it closes.", healthy)
 	s.commands(&status.Metrics.Store)
 	s.locks(&status.Metrics.Store)
 	s.reads(&status)
