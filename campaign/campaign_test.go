@@ -56,12 +56,12 @@ func TestBadFlags(t *testing.T) {
 
 func TestSoakNoticesGrowth(t *testing.T) {
 	for _, leak := range []footprint{{}, {memory: 1}, {goroutines: 1}, {disk: 1}} {
-		var s soak
+		s := soak{out: io.Discard}
 		for round := range 40 {
 			r, level := float64(round), float64(20+min(round, 8)+round%3)
-			s.samples = append(s.samples, footprint{level + r*leak.memory, level + r*leak.goroutines, level + r*leak.disk})
+			s.rounds = append(s.rounds, []footprint{{level + r*leak.memory, level + r*leak.goroutines, level + r*leak.disk}})
 		}
-		if err := s.judge(io.Discard); (err == nil) != (leak == footprint{}) {
+		if err := s.judge(); (err == nil) != (leak == footprint{}) {
 			t.Errorf("a leak of %+v a round: %v", leak, err)
 		}
 	}

@@ -144,9 +144,8 @@ func (c *campaign) runOn(ctx context.Context, form target.Form, dir string, out 
 	if c.flood {
 		return flood(ctx, r.Config, c.length, log, out)
 	}
-	var watch soak
 	if c.soak {
-		r.afterRound = func(t *target.Target) error { return watch.sample(ctx, t, out) }
+		r.soak = &soak{out: out}
 	}
 	if err = r.execute(ctx); err == nil {
 		fmt.Fprintf(out, "%s: %v\n", form.Name, &r.tally)
@@ -155,7 +154,7 @@ func (c *campaign) runOn(ctx context.Context, form target.Form, dir string, out 
 		r.tally.printErrors(out)
 	}
 	if c.soak && err == nil {
-		return watch.judge(out)
+		return r.soak.judge()
 	}
 	return err
 }

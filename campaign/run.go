@@ -26,9 +26,10 @@ type run struct {
 	rate      int
 	workloads []workload.Kind
 	faults    []target.Fault
-	// log takes what the servers say, and afterRound, if set, is called with the target at rest.
-	log        io.Writer
-	afterRound func(*target.Target) error
+	// log takes what the servers say.
+	log io.Writer
+	// soak may be nil.
+	soak *soak
 
 	target *target.Target
 	rng    *rand.Rand
@@ -139,6 +140,9 @@ func (r *run) torment(ctx, round context.Context, length time.Duration, mix []wo
 		if err := t.Mend(ctx); err != nil {
 			return err
 		}
+		if r.soak != nil {
+			_ = r.soak.sample(ctx, t) // a node that is being removed need not answer
+		}
 	}
 	return nil
 }
@@ -182,8 +186,8 @@ func (r *run) audit(ctx context.Context, workloads []workload.Workload) error {
 	}
 	r.damaged.Store(false)
 	r.tally.accept()
-	if r.afterRound != nil {
-		return r.afterRound(t)
+	if r.soak != nil {
+		return r.soak.endRound(ctx, t)
 	}
 	return nil
 }

@@ -57,14 +57,29 @@ func addGauges(ctx context.Context, address string, sums map[string]*float64) er
 	return nil
 }
 
-// A soak is a footprint after each round.
-type soak struct{ samples []footprint }
+// A soak is the footprints of each round. It takes one after every fault, because
+// a single one says mostly how long ago the last compaction was.
+type soak struct {
+	out     io.Writer
+	rounds  [][]footprint
+	current []footprint
+}
 
-func (s *soak) sample(ctx context.Context, t *target.Target, out io.Writer) error {
+func (s *soak) sample(ctx context.Context, t *target.Target) error {
 	f, err := measure(ctx, t)
-	s.samples = append(s.samples, f)
-	fmt.Fprintf(out, "round %d: %v\n", len(s.samples), f)
+	if err == nil {
+		s.current = append(s.current, f)
+	}
 	return err
+}
+
+func (s *soak) endRound(ctx context.Context, t *target.Target) error {
+	if err := s.sample(ctx, t); err != nil {
+		return err
+	}
+	fmt.Fprintf(s.out, "round %d: %v\n", len(s.rounds)+1, medians(s.current))
+	s.rounds, s.current = append(s.rounds, s.current), nil
+	return nil
 }
 
 // allowedGrowth is less than the 2.33 times that steady growth from nothing
@@ -72,22 +87,22 @@ func (s *soak) sample(ctx context.Context, t *target.Target, out io.Writer) erro
 const allowedGrowth = 1.25
 
 // judge compares the last quarter of the rounds with the second. In the first, caches fill.
-func (s *soak) judge(out io.Writer) error {
-	quarter := len(s.samples) / 4
+func (s *soak) judge() error {
+	quarter := len(s.rounds) / 4
 	if quarter < 3 {
 		return errors.New("a soak needs at least 12 rounds")
 	}
-	early, late := medians(s.samples[quarter:2*quarter]), medians(s.samples[len(s.samples)-quarter:])
-	fmt.Fprintf(out, "second quarter: %v\nlast quarter:   %v\n", early, late)
+	early, late := medians(s.rounds[quarter:2*quarter]...), medians(s.rounds[len(s.rounds)-quarter:]...)
+	fmt.Fprintf(s.out, "second quarter: %v\nlast quarter:   %v\n", early, late)
 	if max(late.memory/early.memory, late.goroutines/early.goroutines, late.disk/early.disk) > allowedGrowth {
 		return errors.New("the servers keep growing")
 	}
 	return nil
 }
 
-func medians(samples []footprint) footprint {
+func medians(rounds ...[]footprint) footprint {
 	var memory, goroutines, disk []float64
-	for _, f := range samples {
+	for _, f := range slices.Concat(rounds...) {
 		memory, goroutines, disk = append(memory, f.memory), append(goroutines, f.goroutines), append(disk, f.disk)
 	}
 	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/perkv/perkv/campaign/internal/client"
 	"github.com/perkv/perkv/campaign/internal/history"
@@ -13,6 +14,9 @@ import (
 // lists has transactions read a few lists, and append their own IDs to some.
 type lists struct {
 	*keyring
+	// ballastAt is the first transaction that may carry the next ballast.
+	ballastAt atomic.Int64
+
 	mu   sync.Mutex
 	txns []history.ListTxn
 }
@@ -62,8 +66,7 @@ func (l *lists) compose(s *Session, id history.TxnID) *listTxn {
 			element := make([]byte, width(key))
 			binary.BigEndian.PutUint32(element, uint32(id))
 			t.add(client.Op{Verb: client.Append, Key: l.name(key), Value: element, Private: slot == privateSlot}, key)
-			// Rarer as the round goes on, or it would be all that a fast target does.
-			if rng.IntN(200+int(id)/8) == 0 {
+			if l.takesBallast(int64(id)) {
 				t.ops = append(t.ops, ballast(rng)...)
 			}
 			if choice == 0 {
@@ -79,6 +82,13 @@ func (l *lists) compose(s *Session, id history.TxnID) *listTxn {
 		slot = (slot + 1 + rng.IntN(5)) % int(n)
 	}
 	return t
+}
+
+// takesBallast spaces ballast evenly, since a burst of it would look to a soak like
+// growth. It gets rarer as the round goes on, or it would be all that a fast target does.
+func (l *lists) takesBallast(id int64) bool {
+	due := l.ballastAt.Load()
+	return id >= due && l.ballastAt.CompareAndSwap(due, id+256+id/8)
 }
 
 // privateSlot has a new list for each append.
