@@ -35,7 +35,7 @@ func mix(i int) uint64 {
 
 // noise is where values come from. It does not compress.
 var noise = func() []byte {
-	b := make([]byte, 1<<20)
+	b := make([]byte, 2*mib)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(b) // never fails
 	return b
 }()
@@ -59,15 +59,16 @@ func (d *dataset) value(i, version int) []byte {
 	return noise[from : from+size : from+size]
 }
 
-const loadBatch = 1000
+// loadBatch is 1,000 keys, or as many as Badger takes in one transaction.
+func (d *dataset) loadBatch() int { return min(1000, 8*mib/d.maxValue) }
 
-// load writes, in transactions of 1,000, the keys that order gives for 0, 1, 2
+// load writes, in transactions of loadBatch, the keys that order gives for 0, 1, 2
 // and so on, until all are in or stop says so. It returns how many it wrote.
 func (d *dataset) load(s store, version int, order func(int) int, stop func() bool) (n int, err error) {
 	for n < d.count() && err == nil && !stop() {
-		from, to := n, min(n+loadBatch, d.count())
+		from, to := n, min(n+d.loadBatch(), d.count())
 		err = s.update(func(t tx) error {
-			keys := make([]byte, 0, loadBatch*48)
+			keys := make([]byte, 0, (to-from)*(len(d.prefix)+43))
 			for i := from; i < to; i++ {
 				start := len(keys)
 				keys = d.key(keys, order(i))

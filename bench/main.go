@@ -31,7 +31,7 @@ var (
 )
 
 var suites = []*suite{basicSuite, largeValueSuite, loadSuite, hotSuite, lockSuite, largeTxnSuite,
-	versionsSuite, queueSuite, beyondMemorySuite, spaceSuite, gcLoadSuite}
+	versionsSuite, queueSuite, beyondMemorySuite, spaceSuite, gcLoadSuite, shapeSuite, longKeySuite, blobSuite, pastSuite}
 
 func main() {
 	log.SetFlags(0)

@@ -18,22 +18,32 @@ import (
 
 type op = meter.Op
 
-// timed is how many operations go by for each one whose latency is taken. It is
-// prime, so as not to fall in step with a workload.
-const timed = 31
-
 // drive runs the workers' operations for a while, and also returns what each did.
 func drive(workers int, d time.Duration, newOp func() op) (result, meter.Run, error) {
-	run, err := meter.Drive(workers, d, timed, newOp)
+	return driveTiming(sparsely, workers, d, newOp)
+}
+
+// sparsely is how many quick operations go by for each one whose latency is taken.
+// It is prime, so as not to fall in step with a workload.
+const sparsely = 31
+
+func driveTiming(stride, workers int, d time.Duration, newOp func() op) (result, meter.Run, error) {
+	run, err := meter.Drive(workers, d, stride, newOp)
 	return result{Rate: run.Rate, P99: run.P99}, run, err
 }
 
-// measure is drive for the usual time, after a quarter of it to warm up.
+// measure is drive for the usual time, after a quarter of it to warm up. It times
+// every operation if they are slow enough not to feel it.
 func measure(workers int, newOp func() op) (result, error) {
-	if _, _, err := drive(workers, *timeFlag/4, newOp); err != nil {
-		return result{}, err
+	res, _, err := drive(workers, *timeFlag/4, newOp)
+	if err != nil {
+		return res, err
 	}
-	res, _, err := drive(workers, *timeFlag, newOp)
+	stride := sparsely
+	if res.Rate < 10_000 {
+		stride = 1
+	}
+	res, _, err = driveTiming(stride, workers, *timeFlag, newOp)
 	return res, err
 }
 

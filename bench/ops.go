@@ -77,8 +77,8 @@ func (d *dataset) mixedOp(s store, dist distribution) op {
 
 // A scanStyle is a way of scanning.
 type scanStyle struct {
-	rows    int
-	reverse bool
+	rows              int
+	reverse, keysOnly bool
 	// uneven takes from one row to twice as many, at random.
 	uneven bool
 	// packed has the peers' rows copied into shared buffers, and not one by one.
@@ -87,12 +87,12 @@ type scanStyle struct {
 
 // scanOp reads rows from a random key on, and checks their count and ends.
 func (d *dataset) scanOp(s store, dist distribution, style scanStyle) op {
-	p, prefix, reverse := dist.picker(), []byte(d.prefix), style.reverse
-	clone := copier(bytes.Clone)
+	p := dist.picker()
+	q := query{prefix: []byte(d.prefix), reverse: style.reverse, keysOnly: style.keysOnly, clone: bytes.Clone}
 	if style.packed {
-		clone = packing()
+		q.clone = packing()
 	}
-	var from, want []byte
+	var want []byte
 	all := make([]pair, 2*style.rows)
 	return func() (err error) {
 		count := style.rows
@@ -103,15 +103,15 @@ func (d *dataset) scanOp(s store, dist distribution, style scanStyle) op {
 		rows := all[:0:count]
 		first := p.next() % (d.count() - count + 1)
 		last := first + count - 1
-		if reverse {
+		if q.reverse {
 			first, last = last, first
 		}
-		from, want = d.key(from[:0], first), d.key(want[:0], last)
-		if rows, err = s.scan(prefix, from, reverse, rows, clone); err != nil {
+		q.from, want = d.key(q.from[:0], first), d.key(want[:0], last)
+		if rows, err = s.scan(q, rows); err != nil {
 			return err
 		}
-		if len(rows) != count || string(rows[count-1].key) != string(want) || len(rows[count-1].value) != d.valueSize(last) {
-			return fmt.Errorf("a scan from %q gave %d rows, and did not end at %q", from, len(rows), want)
+		if len(rows) != count || string(rows[count-1].key) != string(want) || !q.keysOnly && len(rows[count-1].value) != d.valueSize(last) {
+			return fmt.Errorf("a scan from %q gave %d rows, and did not end at %q", q.from, len(rows), want)
 		}
 		return nil
 	}

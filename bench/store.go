@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"time"
 )
@@ -13,12 +14,39 @@ type store interface {
 	// read gives use a key's value in a transaction of its own. The peers lend
 	// the value without a copy.
 	read(key []byte, use func(value []byte)) error
-	// scan returns copies of the first rows at or past from, in either direction,
-	// that have a prefix. A store that only lends them copies with clone.
-	scan(prefix, from []byte, reverse bool, rows []pair, clone copier) ([]pair, error)
+	// readMany is read for several keys, which must exist, in one transaction.
+	readMany(keys [][]byte, use func(value []byte)) error
+	// scan fills rows with copies of what a query finds.
+	scan(q query, rows []pair) ([]pair, error)
 	// update commits fn durably, and retries it after a conflict.
 	update(fn func(tx) error) error
 	close() error
+}
+
+// A versioned store can keep a snapshot while it is written. bbolt cannot: its
+// file does not grow under a reader.
+type versioned interface {
+	// past returns a store whose reads see this moment.
+	past() (store, error)
+}
+
+// errAbsent is what read returns for a key that has no value.
+var errAbsent = errors.New("key not found")
+
+// A query is for the first rows at or past from, in either direction, that have a prefix.
+type query struct {
+	prefix, from      []byte
+	reverse, keysOnly bool
+	// clone is for a store that only lends its rows.
+	clone copier
+}
+
+// keep copies a row that a store has lent.
+func (q *query) keep(key, value []byte) pair {
+	if q.keysOnly {
+		return pair{key: q.clone(key)}
+	}
+	return pair{q.clone(key), q.clone(value)}
 }
 
 // A tx is a transaction that writes. It may keep the slices that it is given.
@@ -60,6 +88,8 @@ type env struct {
 	store
 	name, dir string
 	config    config
+	// old reads a snapshot, in the suite that keeps one.
+	old store
 }
 
 func openEnv(name, dir string, cfg config) (*env, error) {

@@ -8,7 +8,11 @@ import (
 	"github.com/dgraph-io/badger/v4"
 )
 
-type badgerStore struct{ db *badger.DB }
+type badgerStore struct {
+	db *badger.DB
+	// snapshot, if set, is what every read sees.
+	snapshot *badger.Txn
+}
 
 func openBadger(dir string, cfg config) (store, error) {
 	opts := badger.DefaultOptions(dir).WithSyncWrites(true).WithLogger(nil)
@@ -16,19 +20,41 @@ func openBadger(dir string, cfg config) (store, error) {
 		opts = opts.WithBlockCacheSize(cfg.memory)
 	}
 	db, err := badger.Open(opts)
-	return badgerStore{db}, err
+	return badgerStore{db: db}, err
+}
+
+func (s badgerStore) past() (store, error) { return badgerStore{s.db, s.db.NewTransaction(false)}, nil }
+
+func (s badgerStore) view(fn func(*badger.Txn) error) error {
+	if s.snapshot != nil {
+		return fn(s.snapshot)
+	}
+	return s.db.View(fn)
+}
+
+func badgerRead(t *badger.Txn, key []byte, use func([]byte)) error {
+	item, err := t.Get(key)
+	if errors.Is(err, badger.ErrKeyNotFound) {
+		return errAbsent
+	} else if err != nil {
+		return err
+	}
+	return item.Value(func(value []byte) error {
+		use(value)
+		return nil
+	})
 }
 
 func (s badgerStore) read(key []byte, use func([]byte)) error {
-	return s.db.View(func(t *badger.Txn) error {
-		item, err := t.Get(key)
-		if err != nil {
-			return err
+	return s.view(func(t *badger.Txn) error { return badgerRead(t, key, use) })
+}
+
+func (s badgerStore) readMany(keys [][]byte, use func([]byte)) error {
+	return s.view(func(t *badger.Txn) (err error) {
+		for i := 0; i < len(keys) && err == nil; i++ {
+			err = badgerRead(t, keys[i], use)
 		}
-		return item.Value(func(value []byte) error {
-			use(value)
-			return nil
-		})
+		return err
 	})
 }
 
@@ -37,20 +63,25 @@ func badgerIterator(t *badger.Txn, prefix []byte, reverse bool) *badger.Iterator
 	return t.NewIterator(badger.IteratorOptions{Prefix: prefix, Reverse: reverse})
 }
 
-func (s badgerStore) scan(prefix, from []byte, reverse bool, rows []pair, clone copier) ([]pair, error) {
-	err := s.db.View(func(t *badger.Txn) error {
-		it := badgerIterator(t, prefix, reverse)
+func (s badgerStore) scan(q query, rows []pair) ([]pair, error) {
+	err := s.view(func(t *badger.Txn) (err error) {
+		it := badgerIterator(t, q.prefix, q.reverse)
 		defer it.Close()
-		for it.Seek(from); it.Valid(); it.Next() {
-			err := it.Item().Value(func(value []byte) error {
-				rows = append(rows, pair{clone(it.Item().Key()), clone(value)})
-				return nil
-			})
+		keep := func(value []byte) error {
+			rows = append(rows, q.keep(it.Item().Key(), value))
+			return nil
+		}
+		for it.Seek(q.from); it.Valid(); it.Next() {
+			if q.keysOnly {
+				err = keep(nil)
+			} else {
+				err = it.Item().Value(keep)
+			}
 			if err != nil || len(rows) == cap(rows) {
-				return err
+				break
 			}
 		}
-		return nil
+		return err
 	})
 	return rows, err
 }

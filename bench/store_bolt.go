@@ -4,7 +4,6 @@ package main
 
 import (
 	"bytes"
-	"fmt"
 	"path/filepath"
 
 	bolt "go.etcd.io/bbolt"
@@ -36,7 +35,7 @@ func boltGet(b *bolt.Bucket, key []byte) ([]byte, error) {
 	if value := b.Get(key); value != nil {
 		return value, nil
 	}
-	return nil, fmt.Errorf("key %q not found", key)
+	return nil, errAbsent
 }
 
 func (s *boltStore) read(key []byte, use func([]byte)) error {
@@ -49,15 +48,27 @@ func (s *boltStore) read(key []byte, use func([]byte)) error {
 	})
 }
 
-func (s *boltStore) scan(prefix, from []byte, reverse bool, rows []pair, clone copier) ([]pair, error) {
+func (s *boltStore) readMany(keys [][]byte, use func([]byte)) error {
+	return s.db.View(func(t *bolt.Tx) error {
+		b := t.Bucket(bucket)
+		for _, key := range keys {
+			if value := b.Get(key); value != nil {
+				use(value)
+			}
+		}
+		return nil
+	})
+}
+
+func (s *boltStore) scan(q query, rows []pair) ([]pair, error) {
 	err := s.db.View(func(t *bolt.Tx) error {
 		c := t.Bucket(bucket).Cursor()
 		next := c.Next
-		if reverse {
+		if q.reverse {
 			next = c.Prev
 		}
-		for key, value := c.Seek(from); bytes.HasPrefix(key, prefix); key, value = next() {
-			if rows = append(rows, pair{clone(key), clone(value)}); len(rows) == cap(rows) {
+		for key, value := c.Seek(q.from); bytes.HasPrefix(key, q.prefix); key, value = next() {
+			if rows = append(rows, q.keep(key, value)); len(rows) == cap(rows) {
 				break
 			}
 		}

@@ -4,38 +4,65 @@ package main
 
 import (
 	"context"
+	"errors"
 
 	"github.com/perkv/perkv"
 )
 
 var ctx = context.Background()
 
-type perkvStore struct{ db *perkv.DB }
+type perkvStore struct {
+	db *perkv.DB
+	// options are given to every transaction.
+	options []perkv.TxnOption
+}
 
 func openPerkv(dir string, cfg config) (store, error) {
 	db, err := perkv.Open(dir, &perkv.Options{MemoryLimit: cfg.memory, Retention: cfg.retention})
-	return perkvStore{db}, err
+	return perkvStore{db: db}, err
 }
 
 // db is for the rows that apply to perkv alone.
 func (e *env) db() *perkv.DB { return e.store.(perkvStore).db }
+
+func (s perkvStore) past() (store, error) {
+	t, err := s.db.Begin(ctx) // stays open, to hold the snapshot
+	if err != nil {
+		return nil, err
+	}
+	return perkvStore{s.db, []perkv.TxnOption{perkv.AsOf(t.StartTS())}}, nil
+}
 
 func (s perkvStore) read(key []byte, use func([]byte)) error {
 	return s.db.View(ctx, func(t *perkv.Txn) error {
 		value, err := t.Get(key)
 		if err == nil {
 			use(value)
+		} else if errors.Is(err, perkv.ErrNotFound) {
+			return errAbsent
 		}
 		return err
-	})
+	}, s.options...)
 }
 
-func (s perkvStore) scan(prefix, from []byte, reverse bool, rows []pair, _ copier) ([]pair, error) {
-	r := perkv.Prefix(prefix)
-	if r.Reverse = reverse; reverse {
-		r.End = append(from, 0)
+func (s perkvStore) readMany(keys [][]byte, use func([]byte)) error {
+	return s.db.View(ctx, func(t *perkv.Txn) error {
+		values, err := t.BatchGet(keys)
+		for _, key := range keys {
+			if value, found := values[string(key)]; found {
+				use(value)
+			}
+		}
+		return err
+	}, s.options...)
+}
+
+func (s perkvStore) scan(q query, rows []pair) ([]pair, error) {
+	r := perkv.Prefix(q.prefix)
+	if r.Reverse, r.KeysOnly = q.reverse, q.keysOnly; q.reverse {
+		r.End = append(q.from, 0)
 	} else {
-		r.Start = from
+		r.Start = q.from
 	}
 	err := s.db.View(ctx, func(t *perkv.Txn) error {
 		for p, err := range t.Scan(r) {
@@ -47,12 +74,12 @@ func (s perkvStore) scan(prefix, from []byte, reverse bool, rows []pair, _ copie
 			}
 		}
 		return nil
-	})
+	}, s.options...)
 	return rows, err
 }
 
 func (s perkvStore) update(fn func(tx) error) error {
-	return s.db.Update(ctx, func(t *perkv.Txn) error { return fn(perkvTx{t}) })
+	return s.db.Update(ctx, func(t *perkv.Txn) error { return fn(perkvTx{t}) }, s.options...)
 }
 
 func (s perkvStore) close() error { return s.db.Close() }

@@ -66,7 +66,7 @@ func (s lockingStore) update(fn func(tx) error) error {
 }
 
 func lockingTransferOp(dist distribution) func(*env) op {
-	return func(e *env) op { return tenKeys.transferOp(lockingStore{perkvStore{e.db()}}, dist) }
+	return func(e *env) op { return tenKeys.transferOp(lockingStore{perkvStore{db: e.db()}}, dist) }
 }
 
 func deadlocks(e *env) (result, error) {

@@ -25,7 +25,7 @@ type drill struct {
 	run   func(context.Context, io.Writer, *fleet) error
 }
 
-var drills = []drill{{"failover", 3, failover}, {"growth", 1, growth}, {"idle", 3, idle}}
+var drills = []drill{{"failover", 3, failover}, {"growth", 1, growth}, {"idle", 3, idle}, {"tools", 1, tools}}
 
 func runDrill(out io.Writer, name string) (err error) {
 	i := slices.IndexFunc(drills, func(d drill) bool { return d.name == name })
@@ -70,7 +70,7 @@ func startTellers(c client, first int) (all tellers, stop func() error) {
 		t.lastDone.Store(time.Now().UnixNano())
 		working.Go(func() {
 			for ; !stopped.Load(); time.Sleep(5 * time.Millisecond) {
-				if err := t.transfer(key(t.from), key(t.to), false); err != nil {
+				if err := t.transfer(key(t.from), key(t.to), quickest); err != nil {
 					t.failed.Add(1)
 					continue
 				}
@@ -225,7 +225,7 @@ func growth(ctx context.Context, out io.Writer, f *fleet) error {
 		return err
 	}
 	whole := 0
-	err = c.scan(bulk(0), bulk(rows), func(value []byte) { whole += len(value) / rowSize })
+	err = c.scan(query{start: bulk(0), end: bulk(rows)}, func(value []byte) { whole += len(value) / rowSize })
 	if fmt.Fprintf(out, "%d of %d rows are there\n", whole, rows); err == nil && whole != rows {
 		err = errors.New("rows are missing")
 	}

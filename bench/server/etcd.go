@@ -94,25 +94,36 @@ func (c etcdClient) put(keys [][]byte, value func() []byte) error {
 	return err
 }
 
-func (c etcdClient) touch(keys [][]byte) error {
+func (c etcdClient) getMany(keys [][]byte, visit func([]byte)) error {
 	gets := make([]etcd.Op, len(keys))
 	for i, key := range keys {
 		gets[i] = etcd.OpGet(string(key))
 	}
-	_, err := c.Txn(c.ctx).Then(gets...).Commit()
-	return err
-}
-
-func (c etcdClient) get(key []byte) ([]byte, error) {
-	resp, err := c.Get(c.ctx, string(key))
-	if err != nil || len(resp.Kvs) == 0 {
-		return nil, err
+	resp, err := c.Txn(c.ctx).Then(gets...).Commit()
+	if err != nil {
+		return err
 	}
-	return resp.Kvs[0].Value, nil
+	for _, one := range resp.Responses {
+		for _, kv := range one.GetResponseRange().Kvs {
+			visit(kv.Value)
+		}
+	}
+	return nil
 }
 
-func (c etcdClient) scan(start, end []byte, visit func([]byte)) error {
-	resp, err := c.Get(c.ctx, string(start), etcd.WithRange(string(end)))
+func (c etcdClient) get(key []byte, visit func([]byte)) error { return c.read(key, visit) }
+
+// scan leaves the order to its caller: etcd would read forwards and then sort.
+func (c etcdClient) scan(q query, visit func([]byte)) error {
+	opts := []etcd.OpOption{etcd.WithRange(string(q.end))}
+	if q.keysOnly {
+		opts = append(opts, etcd.WithKeysOnly())
+	}
+	return c.read(q.start, visit, opts...)
+}
+
+func (c etcdClient) read(key []byte, visit func([]byte), opts ...etcd.OpOption) error {
+	resp, err := c.Get(c.ctx, string(key), opts...)
 	if err != nil {
 		return err
 	}
@@ -124,7 +135,7 @@ func (c etcdClient) scan(start, end []byte, visit func([]byte)) error {
 
 // transfer reads without a quorum, since the write checks what was read. A write
 // that fails brings the values for the next try.
-func (c etcdClient) transfer(fromKey, toKey []byte, _ bool) error {
+func (c etcdClient) transfer(fromKey, toKey []byte, _ commitStyle) error {
 	from, to := string(fromKey), string(toKey)
 	reads := []etcd.Op{etcd.OpGet(from, etcd.WithSerializable()), etcd.OpGet(to, etcd.WithSerializable())}
 	resp, err := c.Txn(c.ctx).Then(reads...).Commit()

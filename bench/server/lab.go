@@ -77,7 +77,7 @@ func load(c client) error {
 	var loading errgroup.Group
 	loading.SetLimit(8)
 	for some := range slices.Chunk(keys, batch) {
-		loading.Go(func() error { return errors.Join(c.put(some, newAccount), c.touch(some)) })
+		loading.Go(func() error { return errors.Join(c.put(some, newAccount), c.getMany(some, func([]byte) {})) })
 	}
 	return loading.Wait()
 }

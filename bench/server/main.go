@@ -33,7 +33,7 @@ var (
 	keysFlag    = flag.Int("keys", 100_000, "keys to load")
 	dirFlag     = flag.String("dir", "", "where to put the data (default: the temporary directory)")
 	perkvFlag   = flag.String("perkv", "", "the perkv `binary` (default: build it)")
-	drillFlag   = flag.String("drill", "", "instead, put a cluster through a drill: failover, growth or idle")
+	drillFlag   = flag.String("drill", "", "instead, run a drill: failover, growth, idle or tools")
 	profileFlag = flag.String("cpuprofile", "", "write a CPU profile of the clients to this `file`")
 )
 

@@ -63,24 +63,31 @@ func (c remoteClient) put(keys [][]byte, value func() []byte) error {
 	})
 }
 
-func (c remoteClient) touch(keys [][]byte) error {
+func (c remoteClient) getMany(keys [][]byte, visit func([]byte)) error {
 	return c.db.View(c.ctx, func(tx *perkv.Txn) error {
-		_, err := tx.BatchGet(keys)
+		values, err := tx.BatchGet(keys)
+		for _, value := range values {
+			visit(value)
+		}
 		return err
 	})
 }
 
-func (c remoteClient) get(key []byte) (value []byte, err error) {
-	err = c.db.View(c.ctx, func(tx *perkv.Txn) (err error) {
-		value, err = tx.Get(key)
+func (c remoteClient) get(key []byte, visit func([]byte)) error {
+	return c.db.View(c.ctx, func(tx *perkv.Txn) error {
+		value, err := tx.Get(key)
+		if err == nil {
+			visit(value)
+		} else if errors.Is(err, perkv.ErrNotFound) {
+			return nil
+		}
 		return err
 	})
-	return value, err
 }
 
-func (c remoteClient) scan(start, end []byte, visit func([]byte)) error {
+func (c remoteClient) scan(q query, visit func([]byte)) error {
 	return c.db.View(c.ctx, func(tx *perkv.Txn) error {
-		for p, err := range tx.Scan(perkv.Range{Start: start, End: end}) {
+		for p, err := range tx.Scan(perkv.Range{Start: q.start, End: q.end, Reverse: q.reverse, KeysOnly: q.keysOnly}) {
 			if err != nil {
 				return err
 			}
@@ -91,9 +98,12 @@ func (c remoteClient) scan(start, end []byte, visit func([]byte)) error {
 }
 
 // transfer gets two phases by reading a third account, which has to be validated between them.
-func (c remoteClient) transfer(from, to []byte, twoPhase bool) error {
+func (c remoteClient) transfer(from, to []byte, how commitStyle) error {
+	if how == pessimistic {
+		return c.transferLocked(from, to)
+	}
 	keys := [][]byte{from, to}
-	if twoPhase {
+	if how == twoPhase {
 		third, _ := apart()
 		keys = append(keys, key(third))
 	}
@@ -103,6 +113,17 @@ func (c remoteClient) transfer(from, to []byte, twoPhase bool) error {
 			return err
 		}
 		a, b := values[string(from)], values[string(to)]
+		return errors.Join(move(a, b), tx.Put(from, a), tx.Put(to, b))
+	})
+}
+
+func (c remoteClient) transferLocked(from, to []byte) error {
+	return c.db.Update(c.ctx, func(tx *perkv.Txn) error {
+		a, errFrom := tx.GetForUpdate(from)
+		b, errTo := tx.GetForUpdate(to)
+		if err := errors.Join(errFrom, errTo); err != nil {
+			return err
+		}
 		return errors.Join(move(a, b), tx.Put(from, a), tx.Put(to, b))
 	})
 }

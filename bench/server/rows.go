@@ -13,15 +13,29 @@ import (
 // A client does the work of the rows in its system's best idiom.
 type client interface {
 	put(keys [][]byte, value func() []byte) error
-	// touch reads keys, only so that they have been read before.
-	touch(keys [][]byte) error
-	// get and scan are linearizable. scan gives visit each value in [start, end).
-	get(key []byte) ([]byte, error)
-	scan(start, end []byte, visit func(value []byte)) error
+	// Reads are linearizable, and give visit each value that they find.
+	get(key []byte, visit func(value []byte)) error
+	getMany(keys [][]byte, visit func(value []byte)) error
+	scan(q query, visit func(value []byte)) error
 	// transfer reads two accounts and writes both, atomically, and retries conflicts.
-	transfer(from, to []byte, twoPhase bool) error
+	transfer(from, to []byte, how commitStyle) error
 	close() error
 }
+
+// A query is for the keys in [start, end).
+type query struct {
+	start, end        []byte
+	reverse, keysOnly bool
+}
+
+// A commitStyle is one of perkv's. etcd has only the one.
+type commitStyle int
+
+const (
+	quickest commitStyle = iota
+	twoPhase
+	pessimistic
+)
 
 // A row is one workload.
 type row struct {
@@ -31,14 +45,23 @@ type row struct {
 }
 
 var rows = []row{
-	{"transfer, 64 clients", 64, transfers(nearby, false)},
+	{"transfer, 64 clients", 64, transfers(nearby, quickest)},
 	{"get, 64 clients", 64, gets},
-	{"transfer, one client", 1, transfers(nearby, false)},
+	{"transfer, one client", 1, transfers(nearby, quickest)},
 	{"get, one client", 1, gets},
-	{"transfer among 10 keys, 64 clients", 64, transfers(hot, false)},
-	{"scan 100 rows, 64 clients", 64, scans},
-	{"transfer across regions, async commit, 64 clients", 64, transfers(apart, false)},
-	{"transfer across regions, two phases, 64 clients", 64, transfers(apart, true)},
+	{"transfer among 10 keys, 64 clients", 64, transfers(hot, quickest)},
+	{"scan 100 rows, 64 clients", 64, scans(scanRows, query{})},
+	{"transfer across regions, async commit, 64 clients", 64, transfers(apart, quickest)},
+	{"transfer across regions, two phases, 64 clients", 64, transfers(apart, twoPhase)},
+	{"shapes: get an absent key, 64 clients", 64, absentGets},
+	{"shapes: get 100 keys at once, 8 clients", 8, batchGets},
+	{"shapes: scan 100 rows in reverse, 8 clients", 8, scans(scanRows, query{reverse: true})},
+	{"shapes: scan 100 keys without values, 8 clients", 8, scans(scanRows, query{keysOnly: true})},
+	{"shapes: scan 10,000 rows, one client", 1, scans(10_000, query{})},
+	{"shapes: pessimistic transfer, 64 clients", 64, transfers(nearby, pessimistic)},
+	{"shapes: put 100 keys at once, 8 clients", 8, puts(100, 16, valueSize)},
+	{"shapes: put and get a key of 2 KiB, 8 clients", 8, puts(1, 2<<10, valueSize)},
+	{"shapes: put and get a value of 1 MiB, one client", 1, puts(1, 16, 1<<20)},
 }
 
 const (
@@ -93,42 +116,92 @@ func nearby() (a, b int) {
 	return first + a, first + b
 }
 
-func transfers(pick func() (a, b int), twoPhase bool) func(client) meter.Op {
+func transfers(pick func() (a, b int), how commitStyle) func(client) meter.Op {
 	return func(c client) meter.Op {
 		return func() error {
 			a, b := pick()
-			return c.transfer(key(a), key(b), twoPhase)
+			return c.transfer(key(a), key(b), how)
 		}
 	}
 }
+
+// expect makes a read, and checks that it finds n values of a size.
+func expect(n, size int, read func(visit func([]byte)) error) error {
+	found, whole := 0, 0
+	err := read(func(value []byte) {
+		if found++; len(value) == size {
+			whole++
+		}
+	})
+	if err == nil && (found != n || whole != n) {
+		err = fmt.Errorf("found %d values and %d of %d bytes, not %d", found, whole, size, n)
+	}
+	return err
+}
+
+func expectGet(c client, key []byte, n, size int) error {
+	return expect(n, size, func(visit func([]byte)) error { return c.get(key, visit) })
+}
+
+func anyAccount() int { return rand.N(2 * half()) }
 
 func gets(c client) meter.Op {
+	return func() error { return expectGet(c, key(anyAccount()), 1, valueSize) }
+}
+
+func absentGets(c client) meter.Op {
+	return func() error { return expectGet(c, append(key(anyAccount()), '?'), 0, 0) }
+}
+
+func batchGets(c client) meter.Op {
+	keys := make([][]byte, 100)
 	return func() error {
-		value, err := c.get(key(rand.N(2 * half())))
-		if err == nil && len(value) != valueSize {
-			err = fmt.Errorf("read a value of %d bytes", len(value))
+		stride := 2 * half() / len(keys)
+		for i := range keys {
+			keys[i] = key(i*stride + rand.N(stride))
 		}
-		return err
+		return expect(len(keys), valueSize, func(visit func([]byte)) error { return c.getMany(keys, visit) })
 	}
 }
 
-func scans(c client) meter.Op {
-	return func() error {
-		_, err := sumOf(c, rand.N(2*half()-scanRows+1), scanRows)
-		return err
+func scans(rows int, style query) func(client) meter.Op {
+	return func(c client) meter.Op {
+		q, n, size := style, min(rows, 2*half()), valueSize
+		if q.keysOnly {
+			size = 0
+		}
+		return func() error {
+			first := rand.N(2*half() - n + 1)
+			q.start, q.end = key(first), key(first+n)
+			return expect(n, size, func(visit func([]byte)) error { return c.scan(q, visit) })
+		}
+	}
+}
+
+// puts writes new keys. It reads back a single one.
+func puts(n, keySize, size int) func(client) meter.Op {
+	return func(c client) meter.Op {
+		keys, value := make([][]byte, n), noise(size)
+		return func() error {
+			for i := range keys {
+				keys[i] = fmt.Appendf(nil, "new/%0*x", keySize, rand.Uint64())
+			}
+			if err := c.put(keys, func() []byte { return value }); err != nil || n > 1 {
+				return err
+			}
+			return expectGet(c, keys[0], 1, size)
+		}
 	}
 }
 
 // sumOf scans n accounts, and checks that they are all there.
-func sumOf(c client, first, n int) (sum int64, err error) {
-	whole := 0
-	err = c.scan(key(first), key(first+n), func(value []byte) {
-		if len(value) == valueSize {
-			whole, sum = whole+1, sum+balance(value)
-		}
+func sumOf(c client, first, n int) (sum int64, _ error) {
+	err := expect(n, valueSize, func(visit func([]byte)) error {
+		return c.scan(query{start: key(first), end: key(first + n)}, func(value []byte) {
+			if visit(value); len(value) == valueSize {
+				sum += balance(value)
+			}
+		})
 	})
-	if err == nil && whole != n {
-		err = fmt.Errorf("a scan of %d accounts found %d", n, whole)
-	}
 	return sum, err
 }
