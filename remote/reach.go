@@ -11,16 +11,20 @@ import (
 
 	"github.com/pingcap/kvproto/pkg/pdpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 )
+
+var errNoAddress = errors.New("no address given")
 
 // reach returns addrs with one that answers first. If none does it says at once
 // why, where TiKV's client would try for seconds and say only that it could not.
 func reach(ctx context.Context, addrs []string, secure *tls.Config) ([]string, error) {
 	if len(addrs) == 0 {
-		return nil, errors.New("no address given")
+		return nil, errNoAddress
 	}
 	for _, addr := range addrs {
 		if _, _, err := net.SplitHostPort(addr); err != nil {
@@ -64,7 +68,11 @@ func greet(ctx context.Context, addr string, secure *tls.Config) error {
 		return err
 	}
 	defer conn.Close()
-	if _, err := pdpb.NewPDClient(conn).GetMembers(ctx, new(pdpb.GetMembersRequest)); err != nil {
+	var reached peer.Peer
+	switch _, err := pdpb.NewPDClient(conn).GetMembers(ctx, new(pdpb.GetMembersRequest), grpc.Peer(&reached)); {
+	case status.Code(err) == codes.Unavailable && reached.Addr != nil:
+		return fmt.Errorf("%s cannot serve: %s", addr, status.Convert(err).Message())
+	case err != nil:
 		return fmt.Errorf("%s does not answer as a server would (%s): %s", addr, hint, status.Convert(err).Message())
 	}
 	return nil

@@ -53,14 +53,16 @@ func (d *database) checkFlags(cmd *cobra.Command) error {
 func (d *database) remote() bool { return len(d.addrs) > 0 }
 func (d *database) secure() bool { return d.tls.ca+d.tls.cert+d.tls.key != "" }
 
+func (d *database) remoteOptions(opts perkv.Options) *remote.Options {
+	return &remote.Options{CAFile: d.tls.ca, CertFile: d.tls.cert, KeyFile: d.tls.key, ReadOnly: opts.ReadOnly, MemoryLimit: opts.MemoryLimit}
+}
+
 // open creates a directory that is missing, unless it is opened read-only.
 func (d *database) open(ctx context.Context, opts perkv.Options) (*perkv.DB, error) {
 	if d.remote() {
-		db, err := remote.Dial(ctx, d.addrs, &remote.Options{
-			CAFile: d.tls.ca, CertFile: d.tls.cert, KeyFile: d.tls.key, ReadOnly: opts.ReadOnly, MemoryLimit: opts.MemoryLimit,
-		})
+		db, err := remote.Dial(ctx, d.addrs, d.remoteOptions(opts))
 		if err != nil {
-			return nil, advised{err, "Check that 'perkv serve' is running there, and that the TLS flags match its own."}
+			return nil, advised{err, "Check that 'perkv serve' is running there, that the TLS flags match its own, and that most of its cluster is up."}
 		}
 		return db, nil
 	}
@@ -93,6 +95,12 @@ func (d *database) update(ctx context.Context, fn func(*perkv.Txn) error) error 
 }
 
 func (d *database) status(ctx context.Context) (s perkv.Status, err error) {
+	if d.remote() {
+		// This needs no majority. If it fails, dialling says better why.
+		if s, err := remote.Status(ctx, d.addrs, d.remoteOptions(perkv.Options{})); err == nil {
+			return s, nil
+		}
+	}
 	err = d.read(ctx, func(db *perkv.DB) (err error) {
 		s, err = db.Status(ctx)
 		return err

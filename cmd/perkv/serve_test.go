@@ -70,6 +70,7 @@ func TestServeWithTLS(t *testing.T) {
 	c, _ := newCLI(t).serve(trusted...)
 	c.prints("", append(trusted, "put", "k", "v")...)
 	c.reports("1 key", "", append(trusted, "check")...)
+	c.ok("", append(trusted, "status")...)
 	c.fails(exitFailed, "TLS flags match", "", append(flags(servertest.NewCerts(t)), "get", "k")...)
 	newCLI(t).fails(exitMisuse, "not both", "", append(trusted, "serve", "--insecure")...)
 }
@@ -107,6 +108,26 @@ func TestAddressListsMayHaveSpaces(t *testing.T) {
 	if got := both.ok("", "node", "list"); !strings.Contains(got, second.addr) {
 		t.Errorf("node list printed\n%s", got)
 	}
+}
+
+func TestStatusWithoutAMajority(t *testing.T) {
+	first, _ := newCLI(t).serve()
+	_, stop := newCLI(t).serve("--join", first.addr)
+	await := func(want string) {
+		t.Helper()
+		for deadline := time.Now().Add(time.Minute); !strings.Contains(first.ok("", "status", "--json"), want); time.Sleep(50 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				t.Fatalf("the status never had %s", want)
+			}
+		}
+	}
+	await(`"min_replicas":2`)
+	stop()
+	await(`"min_replicas":0`)
+	if got := first.ok("", "node", "list"); !strings.Contains(got, "down") {
+		t.Errorf("node list printed\n%s", got)
+	}
+	first.fails(exitFailed, "cannot serve: placement has no leader", "", "get", "k")
 }
 
 func TestServe(t *testing.T) {
