@@ -149,6 +149,11 @@ func TestCheckFindsDamagedFile(t *testing.T) {
 	if len(problems) != 3 || problems[0].File != damaged || !strings.Contains(problems[1].What, `up to "m\x00" cannot all be read`) || string(problems[2].Key) != "zz" {
 		t.Errorf("found %q", problems)
 	}
+	for _, p := range problems {
+		if strings.Contains(p.What, "\n") {
+			t.Errorf("a problem has several lines: %q", p.What)
+		}
+	}
 }
 
 func TestCheckBesideWritesAndGC(t *testing.T) {

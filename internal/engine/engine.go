@@ -162,6 +162,9 @@ func (e *Engine) classify(err error) error {
 	case e.Err() != nil:
 		return e.Err()
 	case pebble.IsCorruptionError(err):
+		if info := pebble.ExtractDataCorruptionInfo(err); info != nil {
+			err = info.Details // without a second line that only says "<corruption detail carrier>"
+		}
 		return fmt.Errorf("%w: %w", errs.ErrCorrupt, err)
 	}
 	return err
