@@ -9,8 +9,9 @@ import (
 	"github.com/perkv/perkv/internal/tso"
 )
 
-// maxSteps is how many versions a cursor steps over before it seeks instead.
-const maxSteps = 8
+// maxSteps is how many versions a cursor steps over before it seeks instead. That
+// many cost about what a seek through several levels does.
+const maxSteps = 24
 
 type cursor struct {
 	*pebble.Iterator

@@ -65,8 +65,6 @@ func (e *Engine) options(cfg *Config) *pebble.Options {
 	// But their writer pools channels, which is fatal under testing/synctest.
 	_, forTests := cfg.FS.(*vfs.MemFS)
 	opts.Experimental.EnableColumnarBlocks = func() bool { return forTests }
-	// Value blocks would hold a whole table's old versions in memory while it is written.
-	opts.Experimental.EnableValueBlocks = func() bool { return false }
 	// A block that barely shrinks is not worth decompressing on every read, nor is an index.
 	compression := *sstable.SnappyCompression
 	compression.MinReductionPercent, compression.OtherBlocks = 25, sstable.NoCompression.OtherBlocks

@@ -101,8 +101,8 @@ func TestMaybeWritten(t *testing.T) {
 
 type emptyDisk struct{}
 
-func (emptyDisk) Walk(*codec.Query, span.Span, codec.Visitor) error { return nil }
-func (emptyDisk) Latest(span.Span, bool, codec.Visitor) error       { return nil }
+func (emptyDisk) Walk(*codec.Query, span.Span, codec.Visitor) error        { return nil }
+func (emptyDisk) Latest(span.Span, bool, func() bool, codec.Visitor) error { return nil }
 
 // Blocks are unmapped, so a use after Close ends the process. Before it, shards
 // and pages take blocks from each other, which must not deadlock.

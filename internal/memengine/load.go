@@ -36,6 +36,9 @@ const (
 	// maxStray bounds the keys without a value that a load crosses outside the
 	// span that was asked for.
 	maxStray = 1024
+	// Once a load has met a few values in a row that are too large to keep, it takes
+	// the next to be like them, and reads only a sample.
+	fewOversize, oversizeSample = 2, 32
 )
 
 // load brings in the start of a span that no page holds, and goes on past its
@@ -50,16 +53,23 @@ func (r *ranges) load(asked span.Span, reverse bool, disk Disk) {
 	buf := make([]byte, 0, budget+r.maxCell())
 	var cells []cell
 	var past history
-	covered, stray, usable := l.span, 0, true
-	err := disk.Latest(l.span, reverse, func(key []byte, v *codec.Version) bool {
+	covered, stray, oversize, usable := l.span, 0, 0, true
+	wantLong := func() bool { return oversize < fewOversize || oversize%oversizeSample == 0 }
+	err := disk.Latest(l.span, reverse, wantLong, func(key []byte, v *codec.Version) bool {
 		past.add(history{horizon: v.CommitTS})
 		if v.Kind == codec.KindPut {
 			start := len(buf)
 			buf = appendCell(buf, key, v, r.maxCell())
 			cells = append(cells, buf[start:])
 			usable = len(buf)-start <= r.maxCell()
-			if len(v.Long) > r.maxCell() {
-				budget -= len(v.Long) // read, though not kept
+			switch {
+			case len(v.Long) > r.maxCell():
+				oversize++
+				budget -= r.maxCell() // read, though not kept
+			case v.Long != nil:
+				oversize = 0
+			case v.HasLongValue():
+				oversize++
 			}
 		} else if past.add(history{lastDelete: v.CommitTS}); !asked.Contains(key) {
 			stray++

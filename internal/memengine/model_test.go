@@ -23,7 +23,7 @@ type model struct {
 	// unapplied is what the disk shows, and the engine has not been told yet.
 	unapplied [][]codec.Mod
 	// walks and loads count the calls to the disk.
-	walks, loads int
+	walks, loads, longReads int
 	// duringLoad, if set, runs once the next load has its snapshot.
 	duringLoad func()
 }
@@ -166,14 +166,21 @@ func (m *model) Walk(q *codec.Query, in span.Span, visit codec.Visitor) error {
 	return visitAll(m.entries(in, q.Reverse, q.TS), visit)
 }
 
-func (m *model) Latest(in span.Span, reverse bool, visit codec.Visitor) error {
+func (m *model) Latest(in span.Span, reverse bool, wantLong func() bool, visit codec.Visitor) error {
 	m.loads++
 	snapshot := m.entries(in, reverse, tso.Max)
 	if during := m.duringLoad; during != nil {
 		m.duringLoad = nil
 		during()
 	}
-	return visitAll(snapshot, visit)
+	return visitAll(snapshot, func(key []byte, v *codec.Version) bool {
+		if v.HasLongValue() && wantLong() {
+			m.longReads++
+		} else {
+			v.Long = nil
+		}
+		return visit(key, v)
+	})
 }
 
 // value follows a long Put to the disk, by its start timestamp.
@@ -234,6 +241,7 @@ func (m *model) warm(q codec.Query) {
 // get checks a key against the disk, and after a miss fills it as the store would.
 func (m *model) get(k string, ts tso.Timestamp) (hit bool) {
 	m.Helper()
+	m.getFromPage(k, ts)
 	var got codec.Version
 	hit, ticket, err := m.Version([]byte(k), ts, true, &got)
 	if !hit {
@@ -243,6 +251,19 @@ func (m *model) get(k string, ts tso.Timestamp) (hit bool) {
 	want := m.at(k, ts, false)
 	if err != nil || got.CommitTS != want.CommitTS || got.Kind != want.Kind || m.value(k, &got) != m.value(k, &want) {
 		m.Fatalf("%s at %d: got %+v, %v; want %+v", k, ts, got, err, want)
+	}
+	return true
+}
+
+func (m *model) getFromPage(k string, ts tso.Timestamp) (hit bool) {
+	m.Helper()
+	var got codec.Version
+	if !m.Visible([]byte(k), ts, &got) {
+		return false
+	}
+	want := m.at(k, ts, true)
+	if put := want.Kind == codec.KindPut; put != (got.Kind == codec.KindPut) || put && (got.CommitTS != want.CommitTS || m.value(k, &got) != m.value(k, &want)) {
+		m.Fatalf("%s at %d: a page gave %+v, want %+v", k, ts, got, want)
 	}
 	return true
 }

@@ -22,7 +22,7 @@ import (
 type page struct {
 	span span.Span
 	id   blockID
-	// used is the pool's clock at the last scan.
+	// used is the pool's clock at the last read.
 	used atomic.Uint64
 
 	// mu guards what follows against scans. Writers hold ranges.mu as well.
@@ -37,6 +37,7 @@ type page struct {
 	unread int
 	// writes and scans count since the page was packed.
 	writes, scans int
+	touched       byte // keeps the compiler from dropping seek's reading ahead
 }
 
 // history says how much of the past a page has forgotten.
@@ -63,9 +64,34 @@ func (s slot) live() bool { return !s.superseded && !s.deleted }
 
 func (p *page) cell(s slot) cell { return p.block[s.offset : int(s.offset)+int(s.size)] }
 
-// seek returns the first slot whose key is not below key.
+// markUsed writes only when it must, so that cores can share a hot page's cache line.
+func (p *page) markUsed(memory *pool) {
+	if now := memory.clock.Load(); p.used.Load() != now {
+		p.used.Store(now)
+	}
+}
+
+// seek returns the first slot whose key is not below key. A plain binary search
+// would wait for one cache miss after another, so it goes in two rounds, and
+// reads ahead to all the cells that each may compare.
 func (p *page) seek(key []byte) int {
-	return sort.Search(len(p.slots), func(i int) bool { return bytes.Compare(p.cell(p.slots[i]).key(), key) >= 0 })
+	stride := len(p.slots)/seekFanOut + 1
+	from := p.seekEvery(stride, 0, len(p.slots), key)
+	return p.seekEvery(1, from, min(from+stride-1, len(p.slots)), key)
+}
+
+const seekFanOut = 12
+
+// seekEvery passes over whole strides of the slots in [from, to) whose keys are below key.
+func (p *page) seekEvery(stride, from, to int, key []byte) int {
+	strides := (to - from) / stride
+	last := func(n int) slot { return p.slots[from+(n+1)*stride-1] }
+	if strides <= 2*seekFanOut {
+		for n := range strides {
+			p.touched += p.block[int(last(n).offset)+cellHeader]
+		}
+	}
+	return from + stride*sort.Search(strides, func(n int) bool { return bytes.Compare(p.cell(last(n)).key(), key) >= 0 })
 }
 
 func (p *page) keyAt(i int, key []byte) bool {

@@ -187,3 +187,26 @@ func TestOldScanOutlivesEvictionAndPruning(t *testing.T) {
 		t.Errorf("got %d rows and %v", seen, err)
 	}
 }
+
+func TestPagesAnswerGets(t *testing.T) {
+	m := newModel(t, 400<<10)
+	m.fill(100, 20)
+	m.warm(m.latest(span.Span{}))
+	before := m.now
+	m.put(1, 2000)
+	m.delete(2)
+	for _, k := range []string{key(0), key(1), key(2), key(3) + "?"} {
+		if !m.getFromPage(k, before) || !m.getFromPage(k, m.now) {
+			t.Errorf("%s was left to the disk", k)
+		}
+	}
+}
+
+func TestLoadLeavesLargeValuesUnread(t *testing.T) {
+	m := newModel(t, 400<<10)
+	m.fill(100, 500)
+	m.warm(m.latest(span.Span{}))
+	if pages := m.ranges.tree.Len(); m.longReads > 20 || pages > 20 {
+		t.Errorf("100 keys took %d pages, and %d of their values were read", pages, m.longReads)
+	}
+}

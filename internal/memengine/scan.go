@@ -1,8 +1,11 @@
 package memengine
 
 import (
+	"slices"
+
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/tso"
 )
 
 // Disk is where a scan finds what the engine does not hold.
@@ -10,9 +13,9 @@ type Disk interface {
 	// Walk answers a query, for a part of its span.
 	Walk(q *codec.Query, in span.Span, visit codec.Visitor) error
 	// Latest visits each key in a span with the Put or Delete that decides its
-	// latest value, and the value itself. It must use a snapshot taken within the
-	// call. Its visitor keeps nothing.
-	Latest(in span.Span, reverse bool, visit codec.Visitor) error
+	// latest value, and a long value too if wantLong says so. It must use a snapshot
+	// taken within the call. Its visitor keeps nothing.
+	Latest(in span.Span, reverse bool, wantLong func() bool, visit codec.Visitor) error
 }
 
 // Scan answers a query. Every write at or below its timestamp must have been
@@ -28,6 +31,29 @@ func (e *Engine) Scan(q *codec.Query, learn bool, disk Disk, visit codec.Visitor
 	s.Query, s.disk, s.visit, s.scratch.data, s.version = nil, nil, nil, nil, codec.Version{}
 	r.scratch.Put(s)
 	return err
+}
+
+// Visible sets v to the Put or Delete that decides a key's value at ts, or to the
+// zero Version, if a page knows. Writes must have been applied as for [Engine.Scan].
+func (e *Engine) Visible(key []byte, ts tso.Timestamp, v *codec.Version) bool {
+	p := holding(e.ranges.published.Load(), key)
+	if p == nil {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.block == nil || ts < p.horizon {
+		return false
+	}
+	p.markUsed(e.memory)
+	*v = codec.Version{}
+	for i := p.seek(key); p.keyAt(i, key); i++ {
+		if c := p.cell(p.slots[i]); c.commitTS() <= ts {
+			slices.Clone(c).decode(v)
+			break
+		}
+	}
+	return true
 }
 
 type scanner struct {
@@ -81,9 +107,7 @@ func (s *scanner) fromPage(p *page, rest span.Span) (span.Span, error) {
 	p.scans++
 	more := p.read(s.Query, part, max(s.Rows-s.taken, 1+s.taken/8), &s.scratch)
 	p.mu.Unlock()
-	if now := s.ranges.engine.memory.clock.Load(); p.used.Load() != now {
-		p.used.Store(now)
-	}
+	p.markUsed(s.ranges.engine.memory)
 	var key []byte
 	for _, slot := range s.scratch.slots {
 		key = cell(s.scratch.data[slot.offset : int(slot.offset)+int(slot.size)]).decode(&s.version)

@@ -80,6 +80,8 @@ func (s *shard) admits() bool {
 	return s.misses > s.evictingUntil || rand.N(oneIn) == 0
 }
 
+func (s *shard) markEvicting() { s.evictingUntil = s.misses + uint64(s.index.count) }
+
 // older returns the row before r in its key's history, if it is still held.
 func (s *shard) older(pos uint32, r row) (uint32, row) {
 	back := r.older()
@@ -156,7 +158,7 @@ func (s *shard) makeRoom(size int) bool {
 		}
 		crowded := s.index.full() || int64(s.live) > held/4*3
 		if crowded {
-			s.evictingUntil = s.misses + uint64(s.index.count)
+			s.markEvicting()
 		}
 		s.sweep(func(r row) bool { return !crowded && sweeps < 4*gentleSweeps || r.used() && sweeps < gentleSweeps }, crowded)
 	}
@@ -189,6 +191,7 @@ func (s *shard) shrinkBefore(time uint64) bool {
 		return false
 	}
 	s.sweep(func(row) bool { return false }, false)
+	s.markEvicting()
 	s.memory.put(s.segments[last])
 	s.segments, s.states = s.segments[:last], s.states[:last]
 	return true

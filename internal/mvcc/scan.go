@@ -79,12 +79,14 @@ func Scan(snap RangeSnapshot, req *ScanRequest) (Page, error) {
 		if rest = span.None; s.full() {
 			stretch, rest = stretch.Cut(s.rows[len(s.rows)-1].Key, req.Reverse)
 		}
-		cutShort, err := s.applyLocks(from, stretch)
-		if err != nil {
-			return Page{}, err
-		}
-		if cutShort {
-			_, rest = req.Span.Cut(s.rows[len(s.rows)-1].Key, req.Reverse)
+		if req.Isolation != ReadCommitted && snap.MaybeLocked(stretch) {
+			cutShort, err := s.applyLocks(from, stretch)
+			if err != nil {
+				return Page{}, err
+			}
+			if cutShort {
+				_, rest = req.Span.Cut(s.rows[len(s.rows)-1].Key, req.Reverse)
+			}
 		}
 		s.sample(from)
 	}
@@ -141,9 +143,6 @@ func (s *scanner) readCommitted(in span.Span) error {
 // applyLocks merges the locks of a stretch into its rows, which start at from.
 // It reports whether the page filled up before the end of the stretch.
 func (s *scanner) applyLocks(from int, stretch span.Span) (cutShort bool, err error) {
-	if s.Isolation == ReadCommitted {
-		return false, nil
-	}
 	var committed []Row // taken out of the page when the first lock matters
 	var failure error
 	merging := false

@@ -28,5 +28,7 @@ type RangeSnapshot interface {
 	// Locks visits the lock entries in a span, until visit returns false. The key
 	// is valid only until then.
 	Locks(s span.Span, reverse bool, visit func(key []byte, e *codec.LockEntry) bool) error
+	// MaybeLocked is a shortcut: false means that Locks would visit nothing.
+	MaybeLocked(s span.Span) bool
 	Versions(q codec.Query, visit codec.Visitor) error
 }

@@ -158,6 +158,8 @@ func decodeEntry(key, record []byte) (*codec.LockEntry, error) {
 
 func (s *lockState) mayHaveSpilled(key []byte) bool { return s.spilling && s.spilled.Contains(key) }
 
+func (s *lockState) spillsInto(in span.Span) bool { return s.spilling && s.spilled.Overlaps(in) }
+
 func (s *lockState) get(key []byte) *codec.LockEntry {
 	if s.held.Len() == 0 {
 		return nil
@@ -196,7 +198,7 @@ func (s *lockState) walk(disk *engine.Snapshot, in span.Span, reverse bool, visi
 			stretch, rest = stretch.Cut(held[step-1].key, reverse)
 		}
 		var failure error
-		if s.spilling && s.spilled.Overlaps(stretch) {
+		if s.spillsInto(stretch) {
 			err := disk.Entries(codec.FamilyLock, s.spilled.Intersect(stretch), reverse, func(key []byte, _ tso.Timestamp, record []byte) bool {
 				for more && len(held) > 0 && span.Compare(held[0].key, key, reverse) <= 0 {
 					item := held[0]

@@ -14,12 +14,16 @@ func (v *view) Locks(in span.Span, reverse bool, visit func([]byte, *codec.LockE
 	return v.locks.walk(&v.disk, in, reverse, visit)
 }
 
+func (v *view) MaybeLocked(in span.Span) bool {
+	return v.locks.spillsInto(in) || len(v.locks.heldIn(in, false, 1)) > 0
+}
+
 func (v *view) Versions(q codec.Query, visit codec.Visitor) error {
 	v.query = q
 	// Pages know nothing of Lock and Rollback records, nor, as in trustsMemory, of
 	// commits that only the disk shows so far. And at the latest timestamp they
 	// could name a long value that is newer than the view's snapshot.
-	if v.everyRecord || q.TS == tso.Max || v.locks.spilling && v.locks.spilled.Overlaps(q.Span) {
+	if v.everyRecord || q.TS == tso.Max || v.locks.spillsInto(q.Span) {
 		return v.Walk(&v.query, q.Span, visit)
 	}
 	return v.store.mem.Scan(&v.query, v.wantValues, v, visit)
@@ -51,12 +55,12 @@ func (v *view) Walk(q *codec.Query, in span.Span, visit codec.Visitor) error {
 }
 
 // Latest implements [memengine.Disk].
-func (v *view) Latest(in span.Span, reverse bool, visit codec.Visitor) error {
+func (v *view) Latest(in span.Span, reverse bool, wantLong func() bool, visit codec.Visitor) error {
 	fresh := v.store.view(forRanges)
 	defer fresh.release()
 	v.usedDisk = true
 	return fresh.newest(in, reverse, tso.Max, func(key []byte, version *codec.Version) (more bool, err error) {
-		if err = mvcc.Latest(fresh, key, version); err == nil && version.HasLongValue() {
+		if err = mvcc.Latest(fresh, key, version); err == nil && version.HasLongValue() && wantLong() {
 			version.Long, err = fresh.longValue(key, version.StartTS, reverse)
 		}
 		return err == nil && visit(key, version), err

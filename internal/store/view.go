@@ -126,7 +126,7 @@ func (v *view) Version(key []byte, ts tso.Timestamp, out *codec.Version) error {
 		return err
 	}
 	hit, ticket, err := v.store.mem.Version(key, ts, v.wantValues, out)
-	if hit {
+	if hit || ticket == 0 && v.pagesWillDo(ts) && v.store.mem.Visible(key, ts, out) {
 		return err
 	}
 	if ticket != 0 && v.wantValues {
@@ -146,6 +146,11 @@ func (v *view) Version(key []byte, ts tso.Timestamp, out *codec.Version) error {
 	}
 	_, err = v.seek(key, ts, out)
 	return err
+}
+
+// pagesWillDo reports whether a lookup is after a value alone. See [view.Versions].
+func (v *view) pagesWillDo(ts tso.Timestamp) bool {
+	return v.purpose == forPoints && v.wantValues && ts != tso.Max
 }
 
 func (v *view) readThrough(c *claim, out *codec.Version) error {
