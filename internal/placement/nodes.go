@@ -112,14 +112,19 @@ func (s *State) Drain(id region.NodeID, alive func(region.NodeID) bool) error {
 		}
 		n.Phase = Leaving
 		m.storeNode(n, records)
-		live := m.count(func(n Node) bool { return n.Phase == Active && alive(n.ID) })
+		// Asked once: the checks below cover each other only if they agree on who is up.
+		up := map[region.NodeID]bool{}
+		for _, n := range m.nodes {
+			up[n.ID] = alive(n.ID)
+		}
+		live := m.count(func(n Node) bool { return n.Phase == Active && up[n.ID] })
 		if want := m.wanted(); want == 0 {
 			return fmt.Errorf("%w: node %d is the last one", ErrRefused, id)
-		} else if live < want && alive(id) {
+		} else if live < want && up[id] {
 			return fmt.Errorf("%w: each region needs %d nodes, and only %d that are up would stay; start or remove those that are down first", ErrRefused, want, live)
 		}
 		for r := range m.Groups() {
-			if r.PeerOn(id).ID != 0 && !r.Majority(func(p region.Peer) bool { return alive(p.Node) }) {
+			if r.PeerOn(id).ID != 0 && !r.Majority(func(p region.Peer) bool { return up[p.Node] }) {
 				return fmt.Errorf("%w: region %d has lost its quorum, and its replica on node %d may be needed to regain it", ErrRefused, r.ID, id)
 			}
 		}

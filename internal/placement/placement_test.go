@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -203,5 +204,25 @@ func TestTwoDeadNodesDoNotBlockEachOthersRemoval(t *testing.T) {
 	noErr(t, w.Drain(4, w.alive))
 	if w.settle(); w.Map().Node(3).Phase != Removed || w.Map().Node(4).Phase != Removed {
 		t.Fatalf("the nodes are %v", w.Map().Nodes())
+	}
+}
+
+// Taken for down, a node need not be replaced first. Taken for up, it makes a quorum.
+func TestNodeThatFlickersIsNotRemovedOnBothGrounds(t *testing.T) {
+	w := newWorld(t, 1)
+	w.join()
+	w.join()
+	w.settle()
+	w.kill(3)
+	for misses := range 4 {
+		err := w.Drain(2, func(n region.NodeID) bool {
+			if n == 2 {
+				misses--
+			}
+			return w.alive(n) && (n != 2 || misses < 0)
+		})
+		if !errors.Is(err, ErrRefused) {
+			t.Fatalf("got %v, want a refusal", err)
+		}
 	}
 }
