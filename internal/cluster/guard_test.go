@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -142,6 +143,21 @@ func TestWipedNodeMustBeRemovedBeforeItJoinsAgain(t *testing.T) {
 	r.wantContents(db, "k=v")
 }
 
+// wantKept requires that a removal is refused. On a busy machine nodes miss each
+// other now and then, so the first refusals may give another reason.
+func (r *rig) wantKept(db *perkv.DB, id uint64, words string) {
+	r.Helper()
+	r.await("a refusal with "+words, func() error {
+		err := db.RemoveNode(r.Context(), id)
+		if err == nil {
+			r.Fatalf("node %d was removed", id)
+		} else if strings.Contains(err.Error(), words) {
+			return nil
+		}
+		return err
+	})
+}
+
 func TestRemovalThatWouldLoseAQuorumIsRefused(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 3, cluster.Tuning{})
@@ -155,13 +171,13 @@ func TestRemovalThatWouldLoseAQuorumIsRefused(t *testing.T) {
 			return nil
 		})
 	}
-	wantErr(t, db.RemoveNode(t.Context(), 2), "that are up would stay")
-	wantErr(t, db.RemoveNode(t.Context(), 9), "no node 9")
+	r.wantKept(db, 2, "that are up would stay")
+	r.wantKept(db, 9, "no node 9")
 	r.AwaitStatus("nothing changed", func(s backend.Status) bool { return len(s.Nodes) == 3 && !s.Nodes[1].Leaving })
 
 	r.remove(db, 3)
 	r.remove(db, 2)
-	wantErr(t, db.RemoveNode(t.Context(), 1), "the last one")
+	r.wantKept(db, 1, "the last one")
 	r.put(db, "k=v")
 }
 

@@ -17,9 +17,11 @@ func TestQuietRegionKeepsNoLog(t *testing.T) {
 	r := newRig(t, 3, cluster.Tuning{})
 	r.put(r.dial(), "k="+strings.Repeat("v", size))
 	for _, n := range r.Nodes {
+		quiet := 15 * tick
 		r.await("the log to be cut", func() error {
 			r.AwaitReplicas(3)
-			time.Sleep(20 * tick) // for the group to fall asleep
+			time.Sleep(quiet) // for the group to fall asleep, which takes longer on a busy machine
+			quiet *= 2
 			n.Stop()
 			defer n.Restart()
 			e, err := node.OpenEngine(n.Config.Node)

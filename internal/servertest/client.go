@@ -13,12 +13,13 @@ import (
 )
 
 // Dial returns a DB on the server, which is closed when the test ends.
-func (s *Server) Dial(opts *remote.Options) *perkv.DB {
+func (s *Server) Dial(opts *remote.Options) (db *perkv.DB) {
 	s.t.Helper()
-	db, err := remote.Dial(context.Background(), []string{s.Addr}, opts)
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	// Dial gives up within seconds, and at once on a cluster that is between leaders.
+	Await(s.t, "a connection", func() (err error) {
+		db, err = remote.Dial(context.Background(), []string{s.Addr}, opts)
+		return err
+	})
 	s.t.Cleanup(func() {
 		if err := db.Close(); err != nil {
 			s.t.Errorf("close the DB: %v", err)
