@@ -55,6 +55,7 @@ func openMember(e *engine.Engine, cfg *Config, self *identity) (Node, error) {
 		links: map[region.NodeID]*link{}, removed: map[region.NodeID]bool{},
 	}
 	m.reporter.init(m)
+	m.oracle.aging = make(chan struct{})
 	local := cfg.Node
 	local.NewLog = func(e *engine.Engine, apply store.Apply) store.Log {
 		m.host = replica.New(replica.Config{
@@ -81,6 +82,7 @@ func openMember(e *engine.Engine, cfg *Config, self *identity) (Node, error) {
 	})
 	m.running.Go(m.reporter.run)
 	m.running.Go(m.watchWaits)
+	m.running.Go(m.refreshSamples)
 	m.every(cfg.Tick, m.drive)
 	sizes := sizer{node: m, limit: cmp.Or(cfg.RegionSize, clusterRegionSize), log: m.log}
 	m.every(m.ticks(sizeTicks), func() {

@@ -15,8 +15,9 @@ import (
 // the request. But the oracle follows a clock, so for a short while a sample and
 // the time since it arrived say where the oracle has got to at least.
 type oracleSample struct {
-	last       atomic.Pointer[sample]
-	refreshing atomic.Bool
+	last atomic.Pointer[sample]
+	// aging asks for a new sample, unless one is being fetched.
+	aging chan struct{}
 }
 
 type sample struct {
@@ -68,11 +69,22 @@ func (m *member) Reached(ts tso.Timestamp) bool {
 	if age > m.ticks(sampleTicks) {
 		return ts <= s.ts
 	}
-	if age > m.ticks(sampleTicks)/2 && m.oracle.refreshing.CompareAndSwap(false, true) {
-		m.running.Go(func() {
-			defer m.oracle.refreshing.Store(false)
-			_, _ = m.now(m.stopped) // or a request will ask for itself
-		})
+	if age > m.ticks(sampleTicks)/2 {
+		select {
+		case m.oracle.aging <- struct{}{}:
+		default:
+		}
 	}
 	return ts <= s.ts.Add(age)
+}
+
+func (m *member) refreshSamples() {
+	for {
+		select {
+		case <-m.oracle.aging:
+			_, _ = m.now(m.stopped) // or a request will ask for itself
+		case <-m.stopped.Done():
+			return
+		}
+	}
 }
