@@ -1,7 +1,7 @@
 // Package remote gives the API of package perkv over the network.
 //
 // [Dial] returns an ordinary [perkv.DB]. Its transactions use only TiKV's
-// protocol. What that has no words for, which is GC, Hold, History, Inspect and
+// protocol. What that has no words for, such as GC, Hold, History, Check and
 // Status, goes to perkv's own admin service, and is [errors.ErrUnsupported] on a
 // server without one.
 //
@@ -62,8 +62,8 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Dial connects to a server, given as host:port. ctx bounds only the connecting.
-// Nil options are the defaults.
+// Dial connects to a server, or to a cluster by some of its nodes, each given as
+// host:port. ctx bounds only the connecting. Nil options are the defaults.
 func Dial(ctx context.Context, addrs []string, opts *Options) (*perkv.DB, error) {
 	opts = cmp.Or(opts, &Options{})
 	c, err := connect(ctx, addrs, opts)

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/perkv/perkv/internal/engine"
-	"github.com/perkv/perkv/internal/errs"
 	"github.com/perkv/perkv/internal/gc"
 	"github.com/perkv/perkv/internal/lockwait"
 	"github.com/perkv/perkv/internal/placement"
@@ -149,49 +148,6 @@ func (r *reign) hear(from region.NodeID, req *report) (reply reportReply, err er
 	reply.Term, reply.Nodes = r.term, r.Map().Nodes()
 	reply.Horizon, err = r.horizon()
 	return reply, err
-}
-
-func (r *reign) horizon() (gc.Horizon, error) {
-	oldest, err := r.Holds.Limit(0)
-	return gc.Horizon{Oldest: oldest, SafePoint: r.Holds.Stored(), Resolved: tso.Timestamp(r.resolved.Load()), Retention: r.Holds.Retention()}, err
-}
-
-// permit moves the safe point for a node that has garbage from atLeast on, and
-// resolves the locks below it. One round serves all the nodes that ask about then.
-func (m *member) permit(ctx context.Context, _ region.NodeID, atLeast *tso.Timestamp) (h gc.Horizon, err error) {
-	var r *reign
-	if err := m.reign(ctx, func(current *reign) error { r = current; return nil }); err != nil {
-		return h, err
-	}
-	select {
-	case r.resolving <- struct{}{}:
-		defer func() { <-r.resolving }()
-	case <-ctx.Done():
-		return h, ctx.Err()
-	}
-	// The locks are resolved outside the tenure, which could not otherwise be handed over meanwhile.
-	inTenure := func(fn func() error) error {
-		return m.reign(ctx, func(current *reign) error {
-			if current != r {
-				return &replica.NotLeaderError{}
-			}
-			return fn()
-		})
-	}
-	if *atLeast == 0 || time.Since(r.resolvedAt) >= gc.Interval(r.Holds.Retention())/2 {
-		var safePoint tso.Timestamp
-		if err := inTenure(func() (err error) { safePoint, err = r.Holds.Advance(*atLeast); return err }); err != nil {
-			return h, err
-		}
-		if uint64(safePoint) > r.resolved.Load() && safePoint >= *atLeast {
-			if err := m.client().Recover(ctx, safePoint-1); err != nil {
-				return h, errs.Determined(err)
-			}
-			r.resolvedAt = time.Now()
-			r.resolved.Store(uint64(safePoint))
-		}
-	}
-	return h, inTenure(func() (err error) { h, err = r.horizon(); return err })
 }
 
 func (m *member) health(r *reign, n region.NodeID) placement.Health {

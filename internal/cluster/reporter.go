@@ -9,12 +9,10 @@ import (
 	"time"
 
 	"github.com/perkv/perkv/internal/gc"
-	"github.com/perkv/perkv/internal/lockwait"
 	"github.com/perkv/perkv/internal/node"
 	"github.com/perkv/perkv/internal/placement"
 	"github.com/perkv/perkv/internal/region"
 	"github.com/perkv/perkv/internal/replica"
-	"github.com/perkv/perkv/internal/tso"
 )
 
 // A reporter keeps placement told of the regions that this node leads: of each
@@ -240,57 +238,4 @@ func (m *member) saveIdentity(nodes []placement.Node, removed bool) error {
 		m.stop(ErrRemoved)
 	}
 	return err
-}
-
-// follow takes placement's word on history. Answers can arrive out of order.
-func (m *member) follow(h gc.Horizon) {
-	m.following.Lock()
-	defer m.following.Unlock()
-	h.Resolved = max(h.Resolved, m.horizon.Resolved)
-	m.horizon = h
-	m.local.Holds.Follow(h)
-	m.local.Store.RaiseSafePoint(h.SafePoint)
-}
-
-var callPermit = call[tso.Timestamp, gc.Horizon]("Permit")
-
-// Permit implements [gc.Cluster].
-func (m *member) Permit(ctx context.Context, atLeast tso.Timestamp) error {
-	const resolveTicks = 6000
-	h, err := callPermit.onPlacement(ctx, m, resolveTicks, atLeast)
-	if err == nil {
-		m.follow(h)
-	}
-	return err
-}
-
-// Settled implements [gc.Cluster].
-func (m *member) Settled(ctx context.Context, step func() error) error {
-	return m.host.Settled(ctx, step)
-}
-
-var callWaits = call[[]lockwait.Wait, []*lockwait.DeadlockError]("Waits")
-
-// watchWaits sends placement the lock waits that last, and breaks the cycles that
-// it finds. A cycle within this node is broken before it gets here.
-func (m *member) watchWaits() {
-	type link struct{ txn, holder tso.Timestamp }
-	var before map[link]bool
-	for told := false; sleep(m.stopped, m.cfg.Tick/4) == nil; {
-		now := map[link]bool{}
-		lasting := slices.DeleteFunc(m.local.Store.Waits(), func(w lockwait.Wait) bool {
-			now[link{w.Txn, w.Holder}] = true
-			return !before[link{w.Txn, w.Holder}]
-		})
-		if before = now; len(lasting) == 0 && !told {
-			continue
-		}
-		ctx, cancel := context.WithTimeout(m.stopped, m.ticks(reportTicks))
-		cycles, _ := callWaits.on(ctx, m, m.placementLeader(), lasting) // or the next try will
-		cancel()
-		for _, cycle := range cycles {
-			m.local.Store.BreakDeadlock(cycle)
-		}
-		told = len(lasting) > 0
-	}
 }

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -9,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/perkv/perkv/internal/errs"
+	"github.com/perkv/perkv/internal/region"
 )
 
 // A raftLog is a group's [raft.Storage]. It keeps an entry in memory until it is
@@ -154,4 +156,28 @@ func (l *raftLog) discard(upTo uint64) {
 	l.entries = slices.Clone(l.entries[upTo-l.Truncated:])
 	l.Truncated, l.TruncatedTerm = upTo, term
 	l.move()
+}
+
+// truncateStep is the fewest entries worth letting go of at once.
+const truncateStep = 32
+
+// truncate lets go of the entries that every replica has. A follower takes its
+// leader's word for that. A peer that is too far behind gets a snapshot instead.
+func (g *group) truncate() {
+	upTo, limit := min(g.Applied, g.mayTruncate), g.host.cfg.MaxLog
+	if g.leading {
+		upTo = g.Applied
+		size := g.log.size()
+		g.eachFollower(func(p region.Peer, has uint64) {
+			if f := g.followers[p.ID]; f != nil && f.needsSnapshot {
+				has = cmp.Or(f.sending, g.Applied)
+			}
+			if size < limit || size < 4*limit && g.host.cfg.Network.Alive(p.Node) {
+				upTo = min(upTo, has)
+			}
+		})
+	}
+	if upTo > g.Truncated && (g.asleep || upTo-g.Truncated >= truncateStep || g.log.size() >= limit) {
+		g.log.discard(upTo)
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/perkv/perkv/internal/placement"
 	"github.com/perkv/perkv/internal/region"
 	"github.com/perkv/perkv/internal/span"
+	"github.com/perkv/perkv/internal/store"
 	"github.com/perkv/perkv/internal/wire"
 )
 
@@ -100,14 +101,16 @@ func (s *service) answerAboutKey(ctx context.Context, call string, req wire.Admi
 		return wire.ErrElsewhere
 	}
 	confirmed := func(r *wire.AdminReply) bool { return v.Confirm(ctx) == nil && reply(r) }
-	if call == wire.AdminHistory {
+	switch call {
+	case wire.AdminHistory:
 		err = backend.Local{Node: s.node}.History(ctx, req.Key, func(v backend.Version) bool { return confirmed(&wire.AdminReply{Version: &v}) })
-	} else if call == wire.AdminExplore {
+	case wire.AdminExplore:
 		err = s.exploreHere(ctx, req, confirmed)
-	} else if records, failure := s.node.Store.Inspect(ctx, req.Key); failure != nil {
-		err = failure
-	} else {
-		confirmed(&wire.AdminReply{Records: &records})
+	case wire.AdminInspect:
+		var records store.Records
+		if records, err = s.node.Store.Inspect(ctx, req.Key); err == nil {
+			confirmed(&wire.AdminReply{Records: &records})
+		}
 	}
 	return errors.Join(v.Confirm(ctx), err)
 }

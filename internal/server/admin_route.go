@@ -118,9 +118,8 @@ func (s *service) askAll(ctx context.Context, call string, req wire.AdminRequest
 		defer mu.Unlock()
 		return reply(r)
 	}
-	nodes := s.members()
 	var asking errgroup.Group
-	for _, n := range nodes {
+	for _, n := range s.members() {
 		switch {
 		case s.cluster.Alive(n.ID):
 			asking.Go(func() error { return s.ask(ctx, n.ID, call, req, inTurn) })

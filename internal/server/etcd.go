@@ -44,8 +44,7 @@ func (e *etcd) header() *pb.ResponseHeader {
 
 func (e *etcd) MemberList(context.Context, *pb.MemberListRequest) (*pb.MemberListResponse, error) {
 	resp := &pb.MemberListResponse{Header: e.header()}
-	nodes := e.server.members()
-	for _, n := range nodes {
+	for _, n := range e.server.members() {
 		m := e.server.member(n)
 		resp.Members = append(resp.Members, &pb.Member{ID: m.MemberId, Name: m.Name, ClientURLs: m.ClientUrls})
 	}

@@ -85,8 +85,7 @@ func (s *service) setConfig(w http.ResponseWriter, r *http.Request) {
 
 func (s *service) minResolvedTS(w http.ResponseWriter, r *http.Request) {
 	ts, stores := s.safeTS(r.Context()), map[region.NodeID]uint64{}
-	nodes := s.members()
-	for _, n := range nodes {
+	for _, n := range s.members() {
 		stores[n.ID] = ts
 	}
 	_ = writeJSON(w, object{"min_resolved_ts": ts, "is_real_time": true, "stores_min_resolved_ts": stores})

@@ -5,18 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"sync"
 	"time"
 
-	"github.com/pingcap/kvproto/pkg/keyspacepb"
 	"github.com/pingcap/kvproto/pkg/metapb"
 	"github.com/pingcap/kvproto/pkg/pdpb"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/perkv/perkv/internal/errs"
-	"github.com/perkv/perkv/internal/gc"
 	"github.com/perkv/perkv/internal/placement"
 	"github.com/perkv/perkv/internal/region"
 	"github.com/perkv/perkv/internal/replica"
@@ -89,9 +85,8 @@ func (s *service) placementLeader(ctx context.Context) (region.NodeID, error) {
 
 func (p *pd) GetMembers(ctx context.Context, _ *pdpb.GetMembersRequest) (*pdpb.GetMembersResponse, error) {
 	leader, err := p.placementLeader(ctx)
-	nodes := p.members()
 	resp := &pdpb.GetMembersResponse{Header: p.header()}
-	for _, n := range nodes {
+	for _, n := range p.members() {
 		m := p.member(n)
 		if resp.Members = append(resp.Members, m); n.ID == leader {
 			resp.Leader, resp.EtcdLeader = m, m
@@ -185,78 +180,4 @@ func (p *pd) GetAllStores(ctx context.Context, req *pdpb.GetAllStoresRequest) (*
 		}
 		return nil
 	})
-}
-
-func (p *pd) GetGCSafePoint(ctx context.Context, req *pdpb.GetGCSafePointRequest) (*pdpb.GetGCSafePointResponse, error) {
-	resp := &pdpb.GetGCSafePointResponse{Header: p.header()}
-	return resp, p.lead(ctx, req.Header, func(s *placement.State) error {
-		resp.SafePoint = uint64(s.Holds.Stored())
-		return nil
-	})
-}
-
-// UpdateGCSafePoint is for a client that runs its own GC. It raises the safe point
-// whatever the retention, as far as the holds allow. The next round does the collecting.
-func (p *pd) UpdateGCSafePoint(ctx context.Context, req *pdpb.UpdateGCSafePointRequest) (*pdpb.UpdateGCSafePointResponse, error) {
-	resp := &pdpb.UpdateGCSafePointResponse{Header: p.header()}
-	return resp, p.lead(ctx, req.Header, func(s *placement.State) error {
-		if err := p.issued(ctx, req.SafePoint); err != nil {
-			resp.Header = p.failedHeader(pdpb.ErrorType_INVALID_VALUE, err)
-			return nil
-		}
-		s.Holds.Request(tso.Timestamp(req.SafePoint))
-		safePoint, err := s.Holds.Advance(0)
-		p.node.Store.RaiseSafePoint(safePoint) // other nodes hear of it within a second
-		resp.NewSafePoint = uint64(safePoint)
-		return err
-	})
-}
-
-const (
-	// gcWorker is the service of a client that runs GC. It holds nothing, or the
-	// disk would fill once that client had gone: it only asks how far it may go.
-	gcWorker = "gc_worker"
-	// servicePrefix keeps services' holds apart from those that users name.
-	servicePrefix = "service/"
-)
-
-// UpdateServiceGCSafePoint answers with where history will end at the latest. If
-// that is above the requested hold, the hold came too late.
-func (p *pd) UpdateServiceGCSafePoint(ctx context.Context, req *pdpb.UpdateServiceGCSafePointRequest) (*pdpb.UpdateServiceGCSafePointResponse, error) {
-	resp := &pdpb.UpdateServiceGCSafePointResponse{Header: p.header(), ServiceId: req.ServiceId, TTL: req.TTL}
-	return resp, p.lead(ctx, req.Header, func(s *placement.State) error {
-		oldest, err := p.holdForService(ctx, s.Holds, req)
-		if resp.MinSafePoint = uint64(oldest); err != nil {
-			resp.Header = p.failedHeader(pdpb.ErrorType_UNKNOWN, err)
-		}
-		return nil
-	})
-}
-
-func (p *pd) holdForService(ctx context.Context, holds *gc.Holds, req *pdpb.UpdateServiceGCSafePointRequest) (_ tso.Timestamp, err error) {
-	name, ts := servicePrefix+string(req.ServiceId), tso.Timestamp(req.SafePoint)
-	if req.TTL > 0 {
-		err = p.issued(ctx, exceptLatest(req.SafePoint))
-	}
-	switch {
-	case err != nil, string(req.ServiceId) == gcWorker:
-	case req.TTL <= 0:
-		err = holds.Drop(name)
-	default:
-		err = holds.Hold(name, ts, time.Duration(min(req.TTL, math.MaxInt64/int64(time.Second)))*time.Second)
-	}
-	if err != nil && !errors.Is(err, errs.ErrSnapshotTooOld) {
-		return 0, err
-	}
-	return holds.Limit(ts)
-}
-
-// keyspaces is there to tell a client of API V2, as it connects, that it cannot.
-type keyspaces struct {
-	keyspacepb.UnimplementedKeyspaceServer
-	*service
-}
-
-func (k *keyspaces) LoadKeyspace(context.Context, *keyspacepb.LoadKeyspaceRequest) (*keyspacepb.LoadKeyspaceResponse, error) {
-	return &keyspacepb.LoadKeyspaceResponse{Header: k.failedHeader(pdpb.ErrorType_UNKNOWN, errAPIVersion)}, nil
 }

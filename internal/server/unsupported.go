@@ -7,7 +7,9 @@ import (
 
 	"github.com/pingcap/kvproto/pkg/coprocessor"
 	"github.com/pingcap/kvproto/pkg/errorpb"
+	"github.com/pingcap/kvproto/pkg/keyspacepb"
 	pb "github.com/pingcap/kvproto/pkg/kvrpcpb"
+	"github.com/pingcap/kvproto/pkg/pdpb"
 	"github.com/pingcap/kvproto/pkg/tikvpb"
 )
 
@@ -106,4 +108,14 @@ func (*kv) KvImport(context.Context, *pb.ImportRequest) (*pb.ImportResponse, err
 // KvGC has nothing to do: the server collects by itself, up to the safe point.
 func (*kv) KvGC(context.Context, *pb.GCRequest) (*pb.GCResponse, error) {
 	return &pb.GCResponse{}, nil
+}
+
+// keyspaces is there to tell a client of API V2, as it connects, that it cannot.
+type keyspaces struct {
+	keyspacepb.UnimplementedKeyspaceServer
+	*service
+}
+
+func (k *keyspaces) LoadKeyspace(context.Context, *keyspacepb.LoadKeyspaceRequest) (*keyspacepb.LoadKeyspaceResponse, error) {
+	return &keyspacepb.LoadKeyspaceResponse{Header: k.failedHeader(pdpb.ErrorType_UNKNOWN, errAPIVersion)}, nil
 }
