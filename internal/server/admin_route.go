@@ -56,7 +56,7 @@ func (s *service) route(ctx context.Context, call string, req wire.AdminRequest,
 
 // elsewhere marks the errors after which another node, or a later try, may answer.
 func elsewhere(err error) error {
-	if _, unreachable := errors.AsType[*net.OpError](err); unreachable || cluster.Transient(err) {
+	if _, unreachable := errors.AsType[*net.OpError](err); (unreachable || cluster.Transient(err)) && !errors.Is(err, wire.ErrElsewhere) {
 		return fmt.Errorf("%w: %s", wire.ErrElsewhere, err.Error())
 	}
 	return err
