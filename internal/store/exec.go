@@ -73,13 +73,13 @@ func (x *exec) write(mods []codec.Mod) error {
 func (x *exec) record(mods []codec.Mod) error {
 	s := x.store
 	x.disk.Release()
-	stored, changes := s.reserved.divert(x.view, mods)
+	stored, changes, overflow := s.reserved.divert(x.view, mods)
 	if len(stored) > 0 {
 		if x.flight == nil {
 			x.flight = newFlight()
 		}
 		s.commands.Add(1)
-		if err := s.submit(x.flight, Proposal{Span: hull(x.keys), Mods: stored, Adds: x.adds}); err != nil {
+		if err := s.submit(x.flight, Proposal{Span: hull(x.keys), Mods: stored, Adds: x.adds, Expendable: overflow == len(stored)}); err != nil {
 			return err
 		}
 		if !x.eager || !x.flight.readable {

@@ -31,6 +31,8 @@ type Proposal struct {
 	Adds int
 	// Local marks the removal of garbage, which each replica does for itself. It has no Span.
 	Local bool
+	// Expendable marks a write that a power cut may undo, so a log need not sync it.
+	Expendable bool
 	// Done is given nil once the write is durable and applied, an error that wraps
 	// [errs.ErrUndetermined] if nobody knows, or any other if it was rejected.
 	Done func(error)
@@ -103,13 +105,15 @@ func (l *localLog) run() {
 		for rest := taken; len(rest) > 0; {
 			var group []*Proposal
 			group, rest = cutGroup(rest)
+			lazy := true
 			for _, p := range group {
 				if len(p.Mods) > 0 {
-					lists = append(lists, p.Mods)
+					lists, lazy = append(lists, p.Mods), lazy && p.Expendable
 				}
 			}
 			if failure == nil && len(lists) > 0 {
-				if err := l.engine.Write(lists...); err != nil {
+				l.engine.AwaitCompactions()
+				if err := l.engine.Commit(engine.Batch{Lists: lists, Lazy: lazy}); err != nil {
 					failure = fmt.Errorf("%w: %w", errs.ErrUndetermined, err)
 				} else {
 					l.apply(lists)

@@ -47,8 +47,9 @@ func (r *reservations) get(key []byte) *codec.LockEntry {
 }
 
 // divert takes out of mods the lock changes that need not reach the disk. The
-// changes that it returns are to be applied once the rest is in effect.
-func (r *reservations) divert(v *view, mods []codec.Mod) (stored []codec.Mod, changes []reservationChange) {
+// changes that it returns are to be applied once the rest is in effect. overflow
+// counts the locks that are stored only for lack of room, and so need no sync either.
+func (r *reservations) divert(v *view, mods []codec.Mod) (stored []codec.Mod, changes []reservationChange, overflow int) {
 	stored = mods
 	diverted := false
 	room := r.budget - r.size.Load()
@@ -59,8 +60,11 @@ func (r *reservations) divert(v *view, mods []codec.Mod) (stored []codec.Mod, ch
 			here := r.get(m.Key) != nil
 			res := reservationOf(m)
 			if res.entry != nil && !here {
-				if entry, err := v.Lock(m.Key); entry != nil || err != nil || res.size > room || r.off.Load() {
+				if entry, err := v.Lock(m.Key); entry != nil || err != nil || r.off.Load() {
 					res.entry = nil
+				} else if res.size > room {
+					res.entry = nil
+					overflow++
 				}
 				room -= res.size
 			}
@@ -76,7 +80,7 @@ func (r *reservations) divert(v *view, mods []codec.Mod) (stored []codec.Mod, ch
 			stored = append(stored, *m)
 		}
 	}
-	return stored, changes
+	return stored, changes, overflow
 }
 
 // reservationOf returns the entry that m sets, if it holds only pessimistic locks.
