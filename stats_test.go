@@ -2,6 +2,9 @@ package perkv_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -172,4 +175,34 @@ func TestStatsShowDiskTrouble(t *testing.T) {
 		wantEqual(t, db.Stats().WritesRefused, 1)
 		wantEqual(t, troubles(db.Stats()), "disk")
 	})
+}
+
+func TestLocksBeyondMemoryCostNoSync(t *testing.T) {
+	const keys = 2000 // several times what the least memory holds
+	db := openDir(t, t.TempDir(), &perkv.Options{MemoryLimit: 8 << 20})
+	tx, before := beginTxn(t, db, perkv.Pessimistic()), db.Stats().DiskWrites.Count
+	for i := range keys {
+		noErr(t, putPairs(tx, fmt.Sprintf("k%04d=1", i)))
+	}
+	if syncs := db.Stats().DiskWrites.Count - before; syncs > keys/10 {
+		t.Errorf("%d locks took %d syncs", keys, syncs)
+	}
+	waiter := awaitLock(t, beginTxn(t, db).GetForUpdate, "k1999", "1")
+	noErr(t, tx.Commit())
+	noErr(t, receive(t, waiter))
+}
+
+func TestDiskBytesCountsTheLog(t *testing.T) {
+	dir := t.TempDir()
+	db := openDir(t, dir, nil)
+	for range 10 {
+		commitPairs(t, db, "k=v")
+	}
+	logs, err := filepath.Glob(filepath.Join(dir, "*.log"))
+	noErr(t, err)
+	info, err := os.Stat(slices.Max(logs))
+	noErr(t, err)
+	if got := db.Stats().DiskBytes; got < info.Size() {
+		t.Errorf("the directory takes %d bytes, and its log %d", got, info.Size())
+	}
 }

@@ -13,13 +13,20 @@ import (
 	"github.com/perkv/perkv/internal/tso"
 )
 
-// DiskUsage returns about how many bytes the directory's files take.
-func (e *Engine) DiskUsage() (int64, error) {
+// DiskUsage returns how many bytes the directory's files take. Pebble's own figure
+// leaves out most of the logs.
+func (e *Engine) DiskUsage() (total int64, _ error) {
 	if err := e.enter(); err != nil {
 		return 0, err
 	}
 	defer e.inUse.RUnlock()
-	return int64(e.db.Metrics().DiskSpaceUsage()), nil
+	names, err := e.fs.List(e.dir)
+	for _, name := range names {
+		if info, err := e.fs.Stat(e.fs.PathJoin(e.dir, name)); err == nil { // or else it has just been removed
+			total += info.Size()
+		}
+	}
+	return total, err
 }
 
 // FamilyUsage returns about how many bytes a span of a family takes in the table files.

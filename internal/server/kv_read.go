@@ -26,7 +26,7 @@ var errReplyTooLarge = fmt.Errorf("%w: the limit is %d rows or %d bytes; ask for
 // snapshot is reading, at a version.
 func (k *kv) snapshot(ctx context.Context, c *pb.Context, version uint64, keys [][]byte, read func(*region.Descriptor, mvcc.Read) error) error {
 	return k.reading(ctx, claim{c, keys, exceptLatest(version)}, func(in *region.Descriptor) error {
-		r, err := wire.Read(c, version, false)
+		r, err := wire.Read(c, version)
 		if err != nil {
 			return err
 		}

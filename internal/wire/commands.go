@@ -41,8 +41,8 @@ var (
 )
 
 // Read returns what a request's context says of a read.
-func Read(c *pb.Context, version uint64, needCommitTS bool) (r mvcc.Read, err error) {
-	r = mvcc.Read{TS: ts(version), Isolation: isolations.in(c.GetIsolationLevel(), &err), NeedCommitTS: needCommitTS, Passing: c.GetNotFillCache()}
+func Read(c *pb.Context, version uint64) (r mvcc.Read, err error) {
+	r = mvcc.Read{TS: ts(version), Isolation: isolations.in(c.GetIsolationLevel(), &err), Passing: c.GetNotFillCache()}
 	if len(c.GetResolvedLocks())+len(c.GetCommittedLocks()) > 0 {
 		r.Judge = &mvcc.Verdicts{Invisible: convert[ts](c.ResolvedLocks), Visible: convert[ts](c.CommittedLocks)}
 	}
