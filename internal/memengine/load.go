@@ -48,24 +48,23 @@ func (r *ranges) load(asked span.Span, reverse bool, disk Disk) {
 	if l == nil {
 		return
 	}
-	// A page's worth is left a cell short, so that the last one does not spill.
-	budget := pages*r.fillSize() - r.fillSize()/16
-	buf := make([]byte, 0, budget+r.maxCell())
+	buf := make([]byte, 0, pages*r.fillSize()+r.maxCell())
 	var cells []cell
 	var past history
-	covered, stray, oversize, usable := l.span, 0, 0, true
+	var last cell
+	covered, stray, oversize, unkept := l.span, 0, 0, 0
 	wantLong := func() bool { return oversize < fewOversize || oversize%oversizeSample == 0 }
 	err := disk.Latest(l.span, reverse, wantLong, func(key []byte, v *codec.Version) bool {
 		past.add(history{horizon: v.CommitTS})
 		if v.Kind == codec.KindPut {
 			start := len(buf)
 			buf = appendCell(buf, key, v, r.maxCell())
-			cells = append(cells, buf[start:])
-			usable = len(buf)-start <= r.maxCell()
+			last = buf[start:]
+			cells = append(cells, last)
 			switch {
 			case len(v.Long) > r.maxCell():
 				oversize++
-				budget -= r.maxCell() // read, though not kept
+				unkept += r.maxCell()
 			case v.Long != nil:
 				oversize = 0
 			case v.HasLongValue():
@@ -74,7 +73,9 @@ func (r *ranges) load(asked span.Span, reverse bool, disk Disk) {
 		} else if past.add(history{lastDelete: v.CommitTS}); !asked.Contains(key) {
 			stray++
 		}
-		if len(buf) < budget && stray < maxStray && usable {
+		// It stops a cell short, so that the last one does not spill into a page of its own.
+		room := pages*r.loadedSize(last) - unkept - len(buf)
+		if room >= max(len(last), r.fillSize()/16) && stray < maxStray && len(last) <= r.maxCell() {
 			return true
 		}
 		covered, _ = l.span.Cut(key, reverse)
@@ -87,7 +88,7 @@ func (r *ranges) load(asked span.Span, reverse bool, disk Disk) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.loads = slices.DeleteFunc(r.loads, func(o *load) bool { return o == l })
-	if err != nil || !usable || l.cancelled {
+	if err != nil || len(last) > r.maxCell() || l.cancelled {
 		return
 	}
 	r.install(covered, cells, past, l.missed)

@@ -210,3 +210,13 @@ func TestLoadLeavesLargeValuesUnread(t *testing.T) {
 		t.Errorf("100 keys took %d pages, and %d of their values were read", pages, m.longReads)
 	}
 }
+
+func TestLargeRowsFillTheirPages(t *testing.T) {
+	const rows, size = 70, 110 // seven to a block, and six within its fill size
+	m := newModel(t, 48<<10)   // too small to read ahead
+	m.fill(rows, size)
+	m.warm(m.latest(span.Span{}))
+	if pages := m.ranges.tree.Len(); pages > rows/7+1 {
+		t.Errorf("%d rows took %d pages", rows, pages)
+	}
+}

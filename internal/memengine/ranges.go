@@ -61,6 +61,10 @@ func (r *ranges) init(e *Engine) {
 func (r *ranges) fillSize() int { return r.engine.memory.blockSize / 8 * 7 }
 func (r *ranges) maxCell() int  { return r.engine.memory.blockSize / 3 }
 
+// loadedSize is fillSize for a page that no write has touched, rounded to the
+// nearest cell. Large cells would otherwise leave much of a block empty.
+func (r *ranges) loadedSize(c cell) int { return min(r.fillSize()+len(c)/2, r.engine.memory.blockSize) }
+
 // maxMissed bounds the bytes of writes that one load keeps.
 func (r *ranges) maxMissed() int {
 	return (32 + r.engine.memory.capacity/16) * r.engine.memory.blockSize
@@ -183,7 +187,11 @@ func (r *ranges) replace(in span.Span, cells []cell, past history, old ...*page)
 		used = r.engine.memory.clock.Add(1)
 	}
 	for rest := in; !rest.Empty(); {
-		n, part := r.nextPart(cells), rest
+		fill := r.fillSize()
+		if len(old) == 0 && len(cells) > 0 {
+			fill = r.loadedSize(cells[0])
+		}
+		n, part := nextPart(cells, fill), rest
 		if rest = span.None; n < len(cells) {
 			boundary := bytes.Clone(cells[n].key())
 			part.End, rest = boundary, span.Span{Start: boundary, End: in.End}
@@ -208,15 +216,15 @@ func totalSize(cells []cell) (size int) {
 
 // nextPart returns how many cells go in the next page: an even share, and never
 // some but not all of one key's.
-func (r *ranges) nextPart(cells []cell) int {
+func nextPart(cells []cell, fill int) int {
 	total := totalSize(cells)
-	if total <= r.fillSize() {
+	if total <= fill {
 		return len(cells)
 	}
-	share := total / (total/r.fillSize() + 1)
+	share := total / (total/fill + 1)
 	n, size := 1, len(cells[0])
 	for ; n < len(cells); n++ {
-		if (size >= share || size+len(cells[n]) > r.fillSize()) && !bytes.Equal(cells[n-1].key(), cells[n].key()) {
+		if (size >= share || size+len(cells[n]) > fill) && !bytes.Equal(cells[n-1].key(), cells[n].key()) {
 			break
 		}
 		size += len(cells[n])
