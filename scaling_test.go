@@ -44,6 +44,7 @@ func (j job) measure(b *testing.B, way string, n int) {
 	} else {
 		db = openDir(b, b.TempDir(), nil)
 	}
+	b.ResetTimer()
 	for range b.N {
 		b.StopTimer()
 		noErr(b, db.Update(b.Context(), func(tx *perkv.Txn) error { return forEach(tx, keys, putRow) }))
