@@ -26,6 +26,12 @@ func (s Span) Clone() Span { return Span{bytes.Clone(s.Start), bytes.Clone(s.End
 // Empty reports whether s holds no key.
 func (s Span) Empty() bool { return !s.EndsAfter(s.Start) }
 
+// IsPoint reports whether s holds Start and no other key.
+func (s Span) IsPoint() bool {
+	n := len(s.Start)
+	return len(s.End) == n+1 && s.End[n] == 0 && bytes.HasPrefix(s.End, s.Start)
+}
+
 // EndsAfter reports whether key is below the end of s.
 func (s Span) EndsAfter(key []byte) bool { return len(s.End) == 0 || bytes.Compare(key, s.End) < 0 }
 

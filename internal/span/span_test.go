@@ -45,6 +45,9 @@ func TestSpansBehaveAsSets(t *testing.T) {
 		if a.Empty() != (set(a) == 0) {
 			t.Errorf("%v: Empty is %t", a, a.Empty())
 		}
+		if single := set(a) == set(Point(a.Start)) && len(a.End) > 0; a.IsPoint() != single {
+			t.Errorf("%v: IsPoint is %t", a, a.IsPoint())
+		}
 		for _, b := range everySpan() {
 			both, either := set(a)&set(b), set(a)|set(b)
 			if set(a.Intersect(b)) != both || a.Overlaps(b) != (both != 0) || set(a.Hull(b))&either != either {

@@ -11,7 +11,15 @@ import (
 )
 
 func (v *view) Locks(in span.Span, reverse bool, visit func([]byte, *codec.LockEntry) bool) error {
-	return v.locks.walk(&v.disk, in, reverse, visit)
+	if !in.IsPoint() {
+		return v.locks.walk(&v.disk, in, reverse, visit)
+	}
+	// Unlike a walk, a lookup passes over most tables by their filters.
+	entry, err := v.Lock(in.Start)
+	if entry != nil {
+		visit(in.Start, entry)
+	}
+	return err
 }
 
 func (v *view) MaybeLocked(in span.Span) bool {
