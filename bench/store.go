@@ -23,13 +23,6 @@ type store interface {
 	close() error
 }
 
-// A versioned store can keep a snapshot while it is written. bbolt cannot: its
-// file does not grow under a reader.
-type versioned interface {
-	// past returns a store whose reads see this moment.
-	past() (store, error)
-}
-
 // errAbsent is what read returns for a key that has no value.
 var errAbsent = errors.New("key not found")
 

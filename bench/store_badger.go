@@ -23,8 +23,6 @@ func openBadger(dir string, cfg config) (store, error) {
 	return badgerStore{db: db}, err
 }
 
-func (s badgerStore) past() (store, error) { return badgerStore{s.db, s.db.NewTransaction(false)}, nil }
-
 func (s badgerStore) view(fn func(*badger.Txn) error) error {
 	if s.snapshot != nil {
 		return fn(s.snapshot)

@@ -25,14 +25,6 @@ func openPerkv(dir string, cfg config) (store, error) {
 // db is for the rows that apply to perkv alone.
 func (e *env) db() *perkv.DB { return e.store.(perkvStore).db }
 
-func (s perkvStore) past() (store, error) {
-	t, err := s.db.Begin(ctx) // stays open, to hold the snapshot
-	if err != nil {
-		return nil, err
-	}
-	return perkvStore{s.db, []perkv.TxnOption{perkv.AsOf(t.StartTS())}}, nil
-}
-
 func (s perkvStore) read(key []byte, use func([]byte)) error {
 	return s.db.View(ctx, func(t *perkv.Txn) error {
 		value, err := t.Get(key)

@@ -67,7 +67,7 @@ var pastSuite = &suite{
 	stores: []string{"perkv", "badger"}, maxRounds: 3,
 	prepare: func(e *env) (err error) {
 		if err = aged.fill(e); err == nil {
-			e.old, err = e.store.(versioned).past()
+			err = e.keepSnapshot()
 		}
 		for version := 1; version <= 10 && err == nil; version++ {
 			_, err = aged.load(e, version, inOrder, never)
@@ -78,6 +78,19 @@ var pastSuite = &suite{
 		aged.pastRow("get", aged.getOp),
 		aged.pastRow("scan 100 rows", func(s store, dist distribution) op { return aged.scanOp(s, dist, scanStyle{rows: 100}) }),
 	},
+}
+
+// keepSnapshot has e.old see this moment. bbolt cannot: its file does not grow under a reader.
+func (e *env) keepSnapshot() error {
+	if s, ok := e.store.(badgerStore); ok {
+		e.old = badgerStore{s.db, s.db.NewTransaction(false)}
+		return nil
+	}
+	t, err := e.db().Begin(ctx) // stays open, to hold the snapshot
+	if err == nil {
+		e.old = perkvStore{e.db(), []perkv.TxnOption{perkv.AsOf(t.StartTS())}}
+	}
+	return err
 }
 
 func (d *dataset) uniformRow(name string, newOp func(store, distribution) op) row {
