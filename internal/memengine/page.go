@@ -88,7 +88,7 @@ func (p *page) seekEvery(stride, from, to int, key []byte) int {
 	last := func(n int) slot { return p.slots[from+(n+1)*stride-1] }
 	if strides <= 2*seekFanOut {
 		for n := range strides {
-			p.touched += p.block[int(last(n).offset)+cellHeader]
+			p.touched += p.block[int(last(n).offset)+cellForm]
 		}
 	}
 	return from + stride*sort.Search(strides, func(n int) bool { return bytes.Compare(p.cell(last(n)).key(), key) >= 0 })
