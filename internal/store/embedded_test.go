@@ -227,9 +227,9 @@ func TestGateHoldsBackOthersInItsSpans(t *testing.T) {
 				return "", err
 			})
 		}
-		if err := e.RaiseGate(t.Context(), owner, []span.Span{{Start: []byte("b"), End: []byte("m")}}); err != nil {
-			t.Fatal(err)
-		}
+		spans := []span.Span{{Start: []byte("b"), End: []byte("m")}}
+		must(t, e.RaiseGate(t.Context(), owner, spans))
+		spans[0] = span.None // the next rerun's plan reuses the slice
 		must(t, errors.Join(commit("c", owner).failure(), commit("m", f.now()).failure(), lock("z", other).failure()))
 		held, victim := commit("d", f.now()), lock("e", other)
 		if held.finished() || victim.finished() {

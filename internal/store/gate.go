@@ -13,7 +13,8 @@ import (
 
 // A gate keeps all but its owner from writing or locking in some spans, so that
 // a transaction whose scans keep being overtaken can finish. There is one at a
-// time, and its owner wins every deadlock. Safety never rests on it.
+// time, and its owner wins every deadlock. Safety never rests on it. A gate never
+// changes, since a writer may still be reading one that has been lowered.
 type gate struct {
 	owner tso.Timestamp
 	spans []span.Span // in order and disjoint
@@ -37,7 +38,7 @@ func (e Embedded) RaiseGate(ctx context.Context, owner tso.Timestamp, spans []sp
 		e.gating.Lock()
 	}
 	defer e.gating.Unlock()
-	e.setGateLocked(&gate{owner, spans})
+	e.setGateLocked(&gate{owner, slices.Clone(spans)})
 	return nil
 }
 
