@@ -54,8 +54,8 @@ func randomSteps(tx *perkv.Txn, rng *rand.Rand, readOnly bool) (events []event, 
 // Run one at a time in timestamp order, the transactions must read what they did.
 func (api) TestConcurrentHistoryIsSerializable(t *testing.T) {
 	type record struct {
-		ts     perkv.Timestamp
-		events []event
+		ts, snapshot perkv.Timestamp
+		events       []event
 	}
 	var mu sync.Mutex
 	var history []record
@@ -86,13 +86,16 @@ func (api) TestConcurrentHistoryIsSerializable(t *testing.T) {
 				return err
 			}
 			mu.Lock()
-			history = append(history, record{cmp.Or(last.CommitTS(), last.StartTS()), events})
+			history = append(history, record{cmp.Or(last.CommitTS(), last.StartTS()), last.StartTS(), events})
 			mu.Unlock()
 		}
 		return nil
 	})
 
-	slices.SortFunc(history, func(a, b record) int { return cmp.Compare(a.ts, b.ts) })
+	// A snapshot can be at a commit's very timestamp, and then follows it.
+	slices.SortFunc(history, func(a, b record) int {
+		return cmp.Or(cmp.Compare(a.ts, b.ts), cmp.Compare(a.snapshot, b.snapshot))
+	})
 	now := state{}
 	for _, r := range history {
 		for _, e := range r.events {
