@@ -85,6 +85,8 @@ type conn struct {
 
 	open  context.Context
 	close context.CancelCauseFunc
+	// queueing keeps close away from [conn.askTimestamp].
+	queueing sync.RWMutex
 }
 
 func connect(ctx context.Context, addrs []string, opts *Options) (*conn, error) {
@@ -147,7 +149,9 @@ func (c *conn) Close() error {
 }
 
 func (c *conn) disconnect() error {
+	c.queueing.Lock()
 	c.close(errs.ErrClosed)
+	c.queueing.Unlock()
 	c.admin.disconnect()
 	c.regions.Close()
 	c.pd.Close()

@@ -14,7 +14,6 @@ import (
 
 	"github.com/perkv/perkv/internal/codec"
 	"github.com/perkv/perkv/internal/span"
-	"github.com/perkv/perkv/internal/tso"
 	"github.com/perkv/perkv/internal/txn"
 )
 
@@ -79,16 +78,6 @@ func (c *conn) persist(ctx context.Context, call func() error) error {
 			return c.explain(ctx, err)
 		}
 	}
-}
-
-// Timestamp implements [txn.Store].
-func (c *conn) Timestamp(ctx context.Context) (tso.Timestamp, error) {
-	var physical, logical int64
-	err := c.persist(ctx, func() (err error) {
-		physical, logical, err = c.pd.GetTS(ctx)
-		return err
-	})
-	return tso.FromParts(physical, logical), err
 }
 
 // locate finds the region of key or, if below is set, of the keys just below it.
