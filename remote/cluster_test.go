@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/pingcap/kvproto/pkg/errorpb"
@@ -55,6 +56,10 @@ type cluster struct {
 	fault func(req *request, run func() *response) *response
 	// withoutAdmin makes the members answer HTTP as another placement driver would.
 	withoutAdmin bool
+
+	// stall, if set, runs before the next timestamp is answered.
+	stall      atomic.Pointer[func()]
+	tsoStreams atomic.Int64
 }
 
 type member struct {
@@ -199,12 +204,16 @@ func (m *member) GetMembers(context.Context, *pdpb.GetMembersRequest) (*pdpb.Get
 }
 
 func (m *member) Tso(stream pdpb.PD_TsoServer) error {
+	m.tsoStreams.Add(1)
 	behind, err := m.pd.Tso(stream.Context())
 	for err == nil {
 		var req *pdpb.TsoRequest
 		var resp *pdpb.TsoResponse
 		if req, err = stream.Recv(); err == nil {
 			err = m.checkLeader()
+		}
+		if stall := m.stall.Swap(nil); stall != nil {
+			(*stall)()
 		}
 		if err == nil {
 			err = behind.Send(req)

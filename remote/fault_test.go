@@ -208,3 +208,24 @@ func TestServerWithoutTheAdminService(t *testing.T) {
 		wantErr(t, err, errors.ErrUnsupported)
 	}
 }
+
+func TestWaitForATimestampEndsWithItsContext(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t)
+	db := c.dial()
+	put(t, db, "k", "1")
+	streams, returned := c.tsoStreams.Load(), make(chan struct{})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	c.stall.Store(new(func() {
+		cancel()
+		<-returned
+	}))
+	_, err := db.Begin(ctx)
+	if close(returned); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want the context's error", err)
+	}
+	if wantContents(t, db, "k=1"); c.tsoStreams.Load() != streams {
+		t.Error("the call waited until its stream timed out")
+	}
+}

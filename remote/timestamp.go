@@ -20,12 +20,25 @@ func (c *conn) Timestamp(ctx context.Context) (ts tso.Timestamp, err error) {
 // later callers would get zero, or another's timestamp, with no error
 // (https://github.com/tikv/pd/issues/11274). Giving up afterwards is safe.
 func (c *conn) askTimestamp(ctx context.Context) (tso.Timestamp, error) {
-	waiting, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer giveUp()
+	late := &lateContext{Context: ctx}
 	c.queueing.RLock()
-	answer := c.pd.GetTSAsync(waiting)
+	answer := c.pd.GetTSAsync(late)
 	c.queueing.RUnlock()
-	defer context.AfterFunc(ctx, giveUp)()
+	late.queued = true
 	physical, logical, err := answer.Wait()
 	return tso.FromParts(physical, logical), err
+}
+
+// A lateContext hides its end until the request is queued. It is for PD's client alone,
+// which calls Done anew to wait. A derived context would slow every read.
+type lateContext struct {
+	context.Context
+	queued bool
+}
+
+func (c *lateContext) Done() <-chan struct{} {
+	if !c.queued {
+		return nil
+	}
+	return c.Context.Done()
 }
